@@ -1,0 +1,33 @@
+package codec
+
+import (
+	"fmt"
+
+	"github.com/klauspost/compress/s2"
+)
+
+// minCompressed is the smallest payload worth compressing: below it, the round
+// trip to Redis costs the same either way.
+const minCompressed = 4 << 10
+
+// Compress returns payload as an S2 block, if it is large and that saves at least
+// an eighth. Otherwise it returns payload and false.
+func Compress(payload string) (string, bool) {
+	if len(payload) >= minCompressed {
+		if block := s2.Encode(nil, []byte(payload)); len(block) <= len(payload)-len(payload)/8 {
+			return string(block), true
+		}
+	}
+	return payload, false
+}
+
+// Decompress reverses Compress. It refuses, before it allocates, a block that
+// would grow past limit bytes.
+func Decompress(block string, limit int) (string, error) {
+	src := []byte(block)
+	if n, err := s2.DecodedLen(src); err == nil && n > limit {
+		return "", fmt.Errorf("payload of %d bytes is over the limit of %d", n, limit)
+	}
+	payload, err := s2.Decode(nil, src)
+	return string(payload), err
+}

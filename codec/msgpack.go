@@ -1,0 +1,148 @@
+package codec
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"strings"
+	"sync"
+
+	"github.com/vmihailenco/msgpack/v5"
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+)
+
+// maxDepth bounds nesting, so that neither a cyclic value nor a crafted payload
+// can overflow the stack.
+const maxDepth = 10_000
+
+var (
+	errTooDeep   = fmt.Errorf("value is cyclic or nested more than %d deep", maxDepth)
+	errMalformed = errors.New("payload does not match the type")
+)
+
+// msgpackCodec takes the msgpack library's scalars and does its own walk over
+// types. The library's walk drops a time's offset, truncates integers, and
+// allocates whatever a length field declares.
+type msgpackCodec struct{}
+
+func (msgpackCodec) Check(t reflect.Type) error {
+	_, err := planFor(t)
+	return err
+}
+
+func (msgpackCodec) Marshal(ptr any) ([]byte, error) {
+	v := reflect.ValueOf(ptr).Elem()
+	p, err := planFor(v.Type())
+	if err != nil {
+		return nil, err
+	}
+	var buf bytes.Buffer
+	e := encoder{Encoder: msgpack.GetEncoder()}
+	defer msgpack.PutEncoder(e.Encoder)
+	e.Reset(&buf)
+	err = p.encode(&e, v)
+	return buf.Bytes(), err
+}
+
+func (msgpackCodec) Unmarshal(data []byte, ptr any) error {
+	return unmarshalMsgpack(string(data), ptr)
+}
+
+var decoders = sync.Pool{New: func() any {
+	d := &decoder{}
+	d.Decoder = msgpack.NewDecoder(&d.reader)
+	return d
+}}
+
+func unmarshalMsgpack(payload string, ptr any) error {
+	v := reflect.ValueOf(ptr).Elem()
+	p, err := planFor(v.Type())
+	if err != nil {
+		return err
+	}
+	d := decoders.Get().(*decoder)
+	d.start(payload)
+	if err = p.decode(d, v); err == nil && d.reader.Len() > 0 {
+		err = errMalformed
+	}
+	d.start("")
+	decoders.Put(d)
+	return err
+}
+
+type encoder struct {
+	*msgpack.Encoder
+	depth int
+}
+
+// nested encodes a value that was reached through a reference.
+func (e *encoder) nested(p *plan, v reflect.Value) error {
+	if e.depth++; e.depth > maxDepth {
+		return errTooDeep
+	}
+	err := p.encode(e, v)
+	e.depth--
+	return err
+}
+
+type decoder struct {
+	*msgpack.Decoder
+	reader  strings.Reader // what Decoder reads, unbuffered
+	payload string
+	depth   int
+	// unspent is the payload's length, less the fewest bytes that the elements
+	// allocated so far can take. It keeps allocation in proportion to the input.
+	unspent int
+}
+
+func (d *decoder) start(payload string) {
+	d.reader.Reset(payload)
+	d.payload, d.depth, d.unspent = payload, 0, len(payload)
+}
+
+// nested decodes a value that is reached through a reference.
+func (d *decoder) nested(p *plan, v reflect.Value) error {
+	if d.depth++; d.depth > maxDepth {
+		return errTooDeep
+	}
+	err := p.decode(d, v)
+	d.depth--
+	return err
+}
+
+// spend must precede the allocation of n elements of the given width.
+func (d *decoder) spend(n, width int) error {
+	if n < 0 || width > 0 && n > d.unspent/width {
+		return errMalformed
+	}
+	d.unspent -= n * width
+	return nil
+}
+
+// skipNil consumes a nil, if one comes next.
+func (d *decoder) skipNil() bool {
+	rest := d.rest()
+	return rest != "" && rest[0] == msgpcode.Nil && d.DecodeNil() == nil
+}
+
+// text reads a string or binary as a part of the payload. Copy it to keep it.
+func (d *decoder) text() (string, error) {
+	n, err := d.DecodeBytesLen()
+	rest := d.rest()
+	if err != nil || n < 0 || n > len(rest) {
+		return "", errMalformed
+	}
+	_, err = d.reader.Seek(int64(n), io.SeekCurrent)
+	return rest[:n], err
+}
+
+func (d *decoder) expectArray(want int) error {
+	if n, err := d.DecodeArrayLen(); err != nil || n != want {
+		return errMalformed
+	}
+	return nil
+}
+
+func (d *decoder) rest() string { return d.payload[len(d.payload)-d.reader.Len():] }

@@ -1,0 +1,99 @@
+package codec
+
+import (
+	"math/bits"
+	"reflect"
+)
+
+// Allocated estimates the heap bytes that an allocation of n bytes takes, once
+// the runtime has rounded it up to a size class or to whole pages.
+func Allocated(n int) int64 {
+	const largestClass, page = 32 << 10, 8 << 10
+	step := 8
+	switch {
+	case n > largestClass:
+		step = page
+	case n > 24:
+		step = max(16, 1<<(bits.Len(uint(n))-4))
+	}
+	return int64((n + step - 1) / step * step)
+}
+
+// Referenced estimates the heap bytes that *v refers to, beyond its own size.
+func Referenced[T any](v *T) int64 {
+	size, _ := referenced(reflect.ValueOf(v).Elem())
+	return size
+}
+
+// referenced also reports whether it saw all of v. It does not follow private
+// pointers, which may lead to what the whole process shares.
+func referenced(v reflect.Value) (size int64, whole bool) {
+	var m measurer
+	m.add(v, 0)
+	return m.size, !m.partial
+}
+
+type measurer struct {
+	size    int64
+	partial bool
+}
+
+func (m *measurer) add(v reflect.Value, depth int) {
+	if depth > maxDepth {
+		m.partial = true
+		return
+	}
+	switch t := v.Type(); t.Kind() {
+	case reflect.String:
+		m.size += Allocated(v.Len())
+	case reflect.Struct:
+		if !immutable(t) {
+			for i := range v.NumField() {
+				m.add(v.Field(i), depth+1)
+			}
+		}
+	case reflect.Slice:
+		m.size += Allocated(v.Cap() * int(t.Elem().Size()))
+		fallthrough
+	case reflect.Array:
+		if !isScalar(t.Elem()) {
+			for i := range v.Len() {
+				m.add(v.Index(i), depth+1)
+			}
+		}
+	case reflect.Pointer, reflect.Interface, reflect.Map:
+		m.follow(v, depth+1)
+	}
+}
+
+func (m *measurer) follow(v reflect.Value, depth int) {
+	switch {
+	case v.IsNil():
+	case !v.CanInterface():
+		m.partial = true
+	case v.Kind() == reflect.Map:
+		m.size += mapSize(v.Type(), v.Len())
+		for it := v.MapRange(); it.Next(); {
+			m.add(it.Key(), depth)
+			m.add(it.Value(), depth)
+		}
+	default:
+		m.size += Allocated(int(v.Elem().Type().Size()))
+		m.add(v.Elem(), depth)
+	}
+}
+
+// mapSize follows the runtime's layout: a header, and a power of two of slots, at
+// most 7/8 full, with a control byte each.
+func mapSize(t reflect.Type, n int) int64 {
+	const header, group = 48, 8
+	if n == 0 {
+		return header
+	}
+	slots := group
+	if n > group {
+		slots = 1 << bits.Len(uint(n*8/7-1))
+	}
+	slot := (int(t.Key().Size()+t.Elem().Size()) + t.Key().Align() - 1) &^ (t.Key().Align() - 1)
+	return header + Allocated(slots*(slot+1))
+}

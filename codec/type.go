@@ -1,0 +1,107 @@
+package codec
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+	"unsafe"
+)
+
+// Type is what a cache needs to know about V, worked out once.
+type Type[V any] struct {
+	codec       Codec
+	fingerprint uint64
+
+	// At most one of these is set. With neither, assignment is a safe copy.
+	copier  *copier // prepared for V
+	decodes bool    // V holds references that only its codec can rebuild
+}
+
+// Options says how a cache treats its values.
+type Options struct {
+	Codec   Codec
+	Version int  // goes into the fingerprint
+	NoCopy  bool // callers share the stored value
+}
+
+// Examine prepares for values of type V, or says why the codec cannot carry them.
+func Examine[V any](o Options) (*Type[V], error) {
+	rt := reflect.TypeFor[V]()
+	if checker, ok := o.Codec.(Checker); ok {
+		if err := checker.Check(rt); err != nil {
+			return nil, err
+		}
+	}
+	t := &Type[V]{codec: o.Codec, fingerprint: fingerprint(rt, o.Codec, o.Version)}
+	if !o.NoCopy && !Flat(rt) {
+		t.copier = newCopier(rt)
+		t.decodes = t.copier == nil
+	}
+	return t, nil
+}
+
+// Fingerprint identifies V's field names and types, the codec and the version.
+func (t *Type[V]) Fingerprint() uint64 { return t.fingerprint }
+
+// Encode returns the payload for v.
+func (t *Type[V]) Encode(v V) (payload string, err error) {
+	defer recoverInto(&err)
+	data, err := t.codec.Marshal(&v)
+	return string(data), err
+}
+
+// Stored is a decoded value that callers get copies of. It is never changed.
+type Stored[V any] struct {
+	value   V      // zero if the Type decodes each copy
+	payload string // empty unless it does
+}
+
+// Decode fills the zero Stored s from a payload, and returns an estimate of the
+// heap bytes that s then refers to.
+func (t *Type[V]) Decode(payload string, s *Stored[V]) (heapBytes int64, err error) {
+	if t.decodes {
+		s.payload = strings.Clone(payload)
+		_, err := t.decode(payload)
+		return Allocated(len(payload)), err
+	}
+	if err := t.unmarshal(payload, &s.value); err != nil {
+		return 0, err
+	}
+	size, whole := referenced(reflect.ValueOf(&s.value).Elem())
+	if !whole {
+		size += 2 * int64(len(payload)) // for the parts that cannot be measured
+	}
+	return size, nil
+}
+
+// Copy returns s's value, in a form that its receiver may change.
+func (t *Type[V]) Copy(s *Stored[V]) (V, error) {
+	if t.decodes {
+		return t.decode(s.payload)
+	}
+	v := s.value
+	if t.copier != nil {
+		t.copier.detach(unsafe.Pointer(&v))
+	}
+	return v, nil
+}
+
+func (t *Type[V]) decode(payload string) (V, error) {
+	var v V
+	err := t.unmarshal(payload, &v)
+	return v, err
+}
+
+func (t *Type[V]) unmarshal(payload string, v *V) (err error) {
+	defer recoverInto(&err)
+	if t.codec == Msgpack {
+		return unmarshalMsgpack(payload, v) // it keeps nothing, so it needs no copy
+	}
+	return t.codec.Unmarshal([]byte(payload), v)
+}
+
+func recoverInto(err *error) {
+	if r := recover(); r != nil {
+		*err = fmt.Errorf("codec panicked: %v", r)
+	}
+}
