@@ -1,0 +1,242 @@
+package l2
+
+import (
+	"context"
+	"encoding/binary"
+	"math/rand/v2"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/tiercache/tiercache/xfetch"
+)
+
+// leasedTagLife is how long a tag's version lasts for a load's sake. It is renewed
+// with the lease.
+const leasedTagLife = 2 * LeaseTime
+
+// Lease says where an Entry stands with its key's lease.
+type Lease uint8
+
+// The states of a lease.
+const (
+	Unclaimed Lease = iota // not asked for, or not given because the value has changed
+	Won                    // this Entry holds it
+	Held                   // another holds it
+	Ended                  // it was this Entry's until a Fill or a Release
+	Lost                   // it was gone by then: the key was deleted, evicted or taken over
+)
+
+// Entry is one attempt to read, and perhaps to fill, one key. A Batch updates it
+// in Wait. It belongs to one goroutine at a time.
+type Entry struct {
+	Key  string // in Redis
+	Tags []string
+
+	Raw string // the bytes last read; empty if there were none
+	// TagDigest identifies the versions of Tags when they were last read, if
+	// TagsExist. A tag without a version has been invalidated or evicted.
+	TagDigest uint64
+	TagsExist bool
+
+	Lease   Lease
+	Holder  string // the token of the holder, if Held
+	Awaited bool   // another process was waiting when the lease Ended
+	Err     error  // of the last step that failed
+
+	token string // set by the first Claim or Seize
+}
+
+func (e *Entry) leaseToken() string {
+	if e.token == "" {
+		e.token = string(binary.BigEndian.AppendUint64(nil, rand.Uint64()))
+	}
+	return e.token
+}
+
+// Batch is one exchange with Redis: a step for each of several entries, sent to
+// all their nodes side by side. Add the steps, then call Send and Wait.
+type Batch struct {
+	store *Store
+	lane  laneKind
+	call  call
+	ops   []op
+	steps []step
+	tags  map[string]int // each tag's place in ops; a tag is asked about once
+
+	firstOp   [1]op // so that a batch of one is one allocation
+	firstStep [1]step
+}
+
+type step struct {
+	entry *Entry
+	kind  stepKind
+	op    int
+}
+
+type stepKind uint8
+
+const (
+	stepRead stepKind = iota
+	stepClaim
+	stepSeize
+	stepFill
+	stepRelease
+)
+
+// Batch returns an empty batch with room for n steps.
+func (s *Store) Batch(n int) *Batch {
+	b := &Batch{store: s, lane: laneWrite}
+	if b.ops, b.steps = b.firstOp[:0], b.firstStep[:0]; n > 1 {
+		b.ops, b.steps = make([]op, 0, n), make([]step, 0, n)
+	}
+	return b
+}
+
+// Read fetches e's bytes and the versions of its tags. A batch with a Read holds
+// no other kind of step.
+func (b *Batch) Read(e *Entry) {
+	b.lane = laneRead
+	b.add(e, stepRead, op{kind: opGet})
+	for _, tag := range e.Tags {
+		b.tagOp(tag, op{kind: opGet})
+	}
+}
+
+// Claim asks for the lease, unless the value is no longer the one in e.Raw, in
+// which case it fetches the new one. It gives each tag a version. If await is set,
+// another holder is told that it is awaited.
+func (b *Batch) Claim(e *Entry, await bool) {
+	b.add(e, stepClaim, op{kind: opScript, script: claimScript, args: []any{e.leaseToken(), xfetch.Stamp(e.Raw), await}})
+	b.keepTags(e, freshRandom{}, leasedTagLife)
+}
+
+// Seize replaces whatever the key holds with a lease for e, which fences every
+// load in flight as a delete would.
+func (b *Batch) Seize(e *Entry) {
+	lease := "L" + e.leaseToken() + "0000000000000"
+	b.add(e, stepSeize, op{kind: opCommand, args: []any{"set", e.Key, lease, "px", millis(LeaseTime)}})
+	b.keepTags(e, freshRandom{}, leasedTagLife)
+}
+
+// Fill stores an envelope if the lease is still e's, and makes e's tags last as
+// long. The lease is Lost if a tag has another version by then.
+func (b *Batch) Fill(e *Entry, envelope string, life time.Duration) {
+	b.add(e, stepFill, op{kind: opScript, script: fillScript, args: []any{e.token, envelope, millis(life)}})
+	b.keepTags(e, "", life)
+}
+
+// Release gives up e's lease, and keeps or deletes the value under it.
+func (b *Batch) Release(e *Entry, keepValue bool) {
+	b.add(e, stepRelease, op{kind: opScript, script: releaseScript, args: []any{e.token, keepValue}})
+}
+
+// Renew extends e's lease. It does not update e, so nobody need Wait. A batch with
+// a Renew holds no other kind of step.
+func (b *Batch) Renew(e *Entry) {
+	b.lane = laneControl
+	b.ops = append(b.ops, op{kind: opScript, key: e.Key, script: renewScript, args: []any{e.token}})
+	b.keepTags(e, "", leasedTagLife)
+}
+
+func (b *Batch) add(e *Entry, kind stepKind, o op) {
+	o.key = e.Key
+	b.steps = append(b.steps, step{e, kind, len(b.ops)})
+	b.ops = append(b.ops, o)
+}
+
+func (b *Batch) keepTags(e *Entry, newVersion any, life time.Duration) {
+	for _, tag := range e.Tags {
+		o := b.tagOp(tag, op{kind: opScript, script: tagScript, args: []any{newVersion, int64(0)}})
+		o.args[1] = max(o.args[1].(int64), millis(life))
+	}
+}
+
+// tagOp returns the batch's op for a tag, which is o if it had none.
+func (b *Batch) tagOp(tag string, o op) *op {
+	i, ok := b.tags[tag]
+	if !ok {
+		if b.tags == nil {
+			b.tags = map[string]int{}
+		}
+		o.key = b.store.TagPrefix() + tag
+		i, b.ops = len(b.ops), append(b.ops, o)
+		b.tags[tag] = i
+	}
+	return &b.ops[i]
+}
+
+// Send starts the exchange, and returns b without waiting.
+func (b *Batch) Send() *Batch {
+	b.store.send(&b.call, b.lane, b.ops)
+	return b
+}
+
+// Wait updates the entries, once every node has answered or run out of time.
+func (b *Batch) Wait() {
+	<-b.call.done
+	for _, s := range b.steps {
+		b.apply(s)
+	}
+}
+
+// WaitContext is Wait, unless ctx ends first. Then it changes nothing, and returns
+// the error.
+func (b *Batch) WaitContext(ctx context.Context) error {
+	err := b.call.wait(ctx)
+	if err == nil {
+		b.Wait()
+	}
+	return err
+}
+
+func (b *Batch) apply(s step) {
+	e, r := s.entry, b.ops[s.op].result
+	if r.err != nil {
+		e.Err = r.err
+		return
+	}
+	var code byte
+	if r.text != "" {
+		code = r.text[0]
+	}
+	switch s.kind {
+	case stepRead:
+		e.Raw = r.text
+	case stepSeize:
+		e.Lease = Won
+	case stepClaim:
+		switch code {
+		case replyChanged:
+			e.Lease, e.Raw = Unclaimed, r.text[1:]
+		case replyHeld:
+			e.Lease, e.Holder = Held, r.text[1:]
+		default:
+			e.Lease = Won
+		}
+	case stepFill, stepRelease:
+		if e.Lease, e.Awaited = Lost, code == replyAwaited; e.Awaited || code == replyWon {
+			e.Lease = Ended
+		}
+	}
+	if s.kind != stepRelease {
+		b.applyTags(e, s.kind == stepFill)
+	}
+}
+
+func (b *Batch) applyTags(e *Entry, filled bool) {
+	digest, exist := uint64(0), true
+	for _, tag := range e.Tags {
+		r := b.ops[b.tags[tag]].result
+		if r.err != nil {
+			e.Err = r.err
+			return
+		}
+		exist = exist && r.text != ""
+		digest += xxhash.Sum64String(r.text + " " + tag) // a sum, since order means nothing
+	}
+	if filled && digest != e.TagDigest {
+		e.Lease = Lost
+	}
+	e.TagDigest, e.TagsExist = digest, exist
+}

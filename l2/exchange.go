@@ -1,0 +1,190 @@
+package l2
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// A command is what goes on the wire for one or more ops.
+type command struct {
+	redis.Cmder
+	ops []int // indexes into the exchange's ops
+}
+
+// exchange sends ops to the node in one round trip, and returns their results in
+// the empty slice given. What fails for a reason that a second try can mend goes
+// again through the application's client, which follows redirects.
+func (n *node) exchange(ctx context.Context, ops []*op, results []result) []result {
+	results = slices.Grow(results, len(ops))[:len(ops)]
+	roundTrip(ctx, n.client, n.merge(ctx, ops), results)
+
+	var again []command
+	for i, r := range results {
+		if r.err != nil && n.mendable(ops[i], r.err) {
+			again = append(again, command{plainCommand(ctx, ops[i]), []int{i}})
+		}
+	}
+	if len(again) > 0 && ctx.Err() == nil {
+		roundTrip(ctx, n.store.rdb, again, results)
+	}
+
+	for i, r := range results {
+		n.store.noteDenial(r.err)
+		if unhealthy(r.err) {
+			if ctx.Err() == nil { // or else the watchdog has counted it
+				n.failed(r.err, ops[i].key)
+			}
+			return results
+		}
+	}
+	n.answered()
+	return results
+}
+
+func (n *node) mendable(o *op, err error) bool {
+	if redis.HasErrorPrefix(err, "NOSCRIPT") {
+		return true
+	}
+	if n.store.cluster == nil || o.key == "" {
+		return false
+	}
+	_, moved := redis.IsMovedError(err)
+	_, ask := redis.IsAskError(err)
+	// A cluster's node clients do not retry on a broken connection.
+	return moved || ask || redis.IsTryAgainError(err) || !refused(err)
+}
+
+// merge builds the commands for ops. Reads of one slot share an MGET, and deletes
+// a DEL; without a cluster, all keys count as one slot.
+func (n *node) merge(ctx context.Context, ops []*op) []command {
+	type group struct {
+		kind opKind
+		slot int
+	}
+	var (
+		commands []command
+		indexes  = make([]int, len(ops))
+		groups   = map[group]int{} // to its place in commands
+		last     group
+		place    = -1 // of last
+	)
+	for i, o := range ops {
+		indexes[i] = i
+		if o.kind == opDelete || o.kind == opGet && !n.store.replicaReads {
+			g := group{kind: o.kind}
+			if n.store.cluster != nil && len(ops) > 1 {
+				g.slot = Slot(o.key)
+			}
+			if place < 0 || g != last {
+				var known bool
+				if place, known = groups[g]; !known {
+					place, groups[g] = len(commands), len(commands)
+				}
+				last = g
+			}
+			if place < len(commands) {
+				commands[place].ops = append(commands[place].ops, i)
+				continue
+			}
+		}
+		commands = append(commands, command{ops: indexes[i : i+1 : i+1]})
+	}
+	for i := range commands {
+		commands[i].Cmder = n.fastCommand(ctx, ops, commands[i].ops)
+	}
+	return commands
+}
+
+func (n *node) fastCommand(ctx context.Context, ops []*op, group []int) redis.Cmder {
+	switch first := ops[group[0]]; {
+	case len(group) > 1:
+		args := make([]any, 1, 1+len(group))
+		for _, i := range group {
+			args = append(args, &ops[i].key) // a pointer needs no allocation
+		}
+		if first.kind == opDelete {
+			args[0] = "del"
+			return redis.NewCmd(ctx, args...)
+		}
+		args[0] = "mget"
+		return redis.NewStringSliceCmd(ctx, args...)
+	case first.kind == opGet && !n.store.replicaReads:
+		return redis.NewStringCmd(ctx, "get", first.key)
+	case first.kind == opScript:
+		return scriptCommand(ctx, "evalsha", first.script.sha, first)
+	default:
+		return plainCommand(ctx, first)
+	}
+}
+
+// plainCommand is the form of an op that works on any primary, even while its
+// slot migrates.
+func plainCommand(ctx context.Context, o *op) redis.Cmder {
+	switch o.kind {
+	case opGet:
+		// GETEX without options is a GET that counts as a write, so neither
+		// go-redis nor Redis lets a replica serve it.
+		return redis.NewStringCmd(ctx, "getex", o.key)
+	case opDelete:
+		return redis.NewCmd(ctx, "del", o.key)
+	case opScript:
+		return scriptCommand(ctx, "eval", o.script.source, o)
+	default:
+		return redis.NewCmd(ctx, o.args...)
+	}
+}
+
+func scriptCommand(ctx context.Context, verb, script string, o *op) redis.Cmder {
+	args := make([]any, 0, 4+len(o.args))
+	cmd := redis.NewCmd(ctx, append(append(args, verb, script, 1, o.key), o.args...)...)
+	cmd.SetFirstKeyPos(3)
+	return cmd
+}
+
+func roundTrip(ctx context.Context, client redis.UniversalClient, commands []command, results []result) {
+	var err error
+	if len(commands) == 1 {
+		err = client.Process(ctx, commands[0].Cmder)
+	} else {
+		pipe := client.Pipeline()
+		for _, c := range commands {
+			_ = pipe.Process(ctx, c.Cmder) // it only queues
+		}
+		_, err = pipe.Exec(ctx)
+	}
+	// A pipeline that fails before it is sent may leave its commands unmarked.
+	unmarked := err != nil && !slices.ContainsFunc(commands, func(c command) bool { return c.Err() != nil })
+	for _, c := range commands {
+		if unmarked {
+			c.SetErr(err)
+		}
+		c.unpack(results)
+	}
+}
+
+func (c command) unpack(results []result) {
+	r := result{err: c.Err()}
+	// A key of the wrong type reads as absent, as it does in an MGET.
+	if r.err != nil && (errors.Is(r.err, redis.Nil) || redis.HasErrorPrefix(r.err, "WRONGTYPE")) {
+		r.err = nil
+	}
+	var texts []string
+	switch cmd := c.Cmder.(type) {
+	case *redis.StringCmd:
+		r.text = cmd.Val()
+	case *redis.StringSliceCmd:
+		texts = cmd.Val()
+	case *redis.Cmd:
+		r.value = cmd.Val()
+		r.text, _ = r.value.(string)
+	}
+	for n, i := range c.ops {
+		results[i] = r
+		if n < len(texts) {
+			results[i].text = texts[n]
+		}
+	}
+}

@@ -1,0 +1,85 @@
+package l2
+
+import (
+	"context"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Primaries remembers which server processes are the primaries.
+type Primaries struct {
+	runIDs map[string]string // by address
+}
+
+// Update asks the primaries who they are, and reports whether one has been
+// restarted, replaced or added since the last time that it answered.
+func (p *Primaries) Update(ctx context.Context, s *Store) (changed bool) {
+	nodes, err := s.primaries(ctx)
+	if err != nil {
+		return false
+	}
+	runIDs := map[string]string{}
+	for i, r := range s.askEach(ctx, nodes, "info", "server") {
+		addr := nodes[i].addr
+		old, known := p.runIDs[addr]
+		switch {
+		case !unhealthy(r.err): // where INFO is refused, the address must do
+			_, runID, _ := strings.Cut(r.text, "run_id:")
+			runID, _, _ = strings.Cut(runID, "\r")
+			runIDs[addr] = strings.Clone(runID)
+			changed = changed || !known || runID != old
+		case known:
+			runIDs[addr] = old
+		}
+	}
+	p.runIDs = runIDs
+	return changed
+}
+
+func (s *Store) askEach(ctx context.Context, nodes []*node, command ...any) []result {
+	ops := make([]op, len(nodes))
+	for i, n := range nodes {
+		ops[i] = op{kind: opCommand, node: n, args: command}
+	}
+	err := s.do(ctx, laneControl, ops)
+	results := make([]result, len(ops))
+	for i := range ops {
+		if results[i].err = err; err == nil {
+			results[i] = ops[i].result
+		}
+	}
+	return results
+}
+
+// primaries asks the cluster afresh which nodes are its primaries.
+func (s *Store) primaries(ctx context.Context) ([]*node, error) {
+	if s.cluster == nil {
+		return []*node{s.root}, nil
+	}
+	// go-redis may ask a dead node first, so this takes more than one exchange.
+	ctx, cancel := context.WithTimeoutCause(ctx, 4*s.timeout, ErrTimeout)
+	defer cancel()
+	var (
+		mu    sync.Mutex
+		nodes []*node
+		done  = make(chan error, 1)
+	)
+	if !s.spawn(func() {
+		done <- s.cluster.ForEachMaster(ctx, func(_ context.Context, client *redis.Client) error {
+			mu.Lock()
+			defer mu.Unlock()
+			nodes = append(nodes, s.nodeOf(client))
+			return nil
+		})
+	}) {
+		return nil, ErrClosed
+	}
+	select {
+	case err := <-done:
+		return nodes, err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}

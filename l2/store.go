@@ -1,0 +1,204 @@
+// Package l2 is the Redis tier: key names, batched reads, leases, the head of the
+// invalidation chain, and the time budget and breaker that make Redis optional.
+//
+// Callers describe work as a Batch. Its operations are routed to the primary that
+// owns each key, and queue there in a lane, which sends whatever has gathered as
+// one pipeline. No caller ever blocks inside go-redis.
+//
+// Programs need only HashTag. The rest serves the packages above, and may change.
+package l2
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// The ways in which an operation fails without a word from Redis.
+var (
+	ErrTimeout = errors.New("no reply from Redis in time")
+	ErrDown    = errors.New("breaker is open after repeated Redis failures")
+	ErrClosed  = errors.New("connection to Redis is closed")
+)
+
+// Options configures a Store. Every field is required.
+type Options struct {
+	Prefix  string        // valid by CheckName
+	Timeout time.Duration // how long an exchange waits for a silent node
+	Logger  *slog.Logger
+}
+
+// Store is one process's access to the keys of one prefix. It is safe for
+// concurrent use.
+type Store struct {
+	rdb     redis.UniversalClient
+	cluster clusterClient // nil unless rdb routes by slot
+	// replicaReads is set if rdb's connections accept reads on replicas. A primary
+	// may have become one, so only a command that counts as a write is sure to be
+	// served by a primary.
+	replicaReads bool
+	sentinel     bool
+
+	prefix, head, channel string
+	timeout               time.Duration
+	log                   *slog.Logger
+
+	// root is the only node of a server that is not a cluster. On a cluster it
+	// stands for all nodes until go-redis has learned where the slots are.
+	root  *node
+	nodes sync.Map // *redis.Client to *node
+
+	denials     sync.Map // the texts of the permission errors logged so far
+	denialCount atomic.Int32
+
+	ctx     context.Context // ends at Close
+	cancel  context.CancelFunc
+	noWait  context.Context // ended from the start
+	workers sync.WaitGroup
+	mu      sync.RWMutex // held to add a worker, so that none is added after Close
+}
+
+type clusterClient interface {
+	Options() *redis.ClusterOptions
+	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
+	ForEachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error
+	ReloadState(ctx context.Context)
+}
+
+// New returns a Store on a standalone, Sentinel or Cluster client. It does no I/O.
+func New(rdb redis.UniversalClient, o Options) (*Store, error) {
+	s := &Store{rdb: rdb, prefix: o.Prefix, head: headKey(o.Prefix), timeout: o.Timeout, log: o.Logger}
+	db := 0
+	switch client := rdb.(type) {
+	case clusterClient:
+		s.cluster, s.replicaReads = client, client.Options().ReadOnly
+		s.root = newNode(s, "cluster", rdb)
+	case interface{ Options() *redis.Options }:
+		db, s.sentinel = client.Options().DB, client.Options().Addr == "FailoverClient"
+		s.root = newNode(s, client.Options().Addr, rdb)
+	case *redis.Ring:
+		return nil, errors.New("a Ring cannot carry invalidations between its shards: use a Client or a ClusterClient")
+	case *redis.AutoPipeliner:
+		return nil, errors.New("an AutoPipeliner hides which node is the primary: " +
+			"pass the client that AutoPipeline was called on (reads are merged anyway)")
+	default:
+		return nil, fmt.Errorf("a %T hides which node is the primary: use a Client or a ClusterClient", rdb)
+	}
+	s.channel = channelName(o.Prefix, db)
+	s.ctx, s.cancel = context.WithCancel(redis.WithoutCache(context.Background()))
+	noWait, cancel := context.WithCancel(context.Background())
+	cancel()
+	s.noWait = noWait
+	return s, nil
+}
+
+// Close fails what is unfinished and stops the Store's goroutines. One that is
+// inside go-redis, waiting on a silent server, ends when that wait does.
+func (s *Store) Close() {
+	s.mu.Lock()
+	s.cancel()
+	s.mu.Unlock()
+
+	stopped := make(chan struct{})
+	go func() {
+		s.workers.Wait()
+		close(stopped)
+	}()
+	select {
+	case <-stopped:
+	case <-time.After(min(s.timeout, 100*time.Millisecond)):
+	}
+}
+
+// spawn runs work on a goroutine that Close waits for. It reports false after Close.
+func (s *Store) spawn(work func()) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if s.ctx.Err() != nil {
+		return false
+	}
+	s.workers.Go(work)
+	return true
+}
+
+// Down reports whether the breaker is open for the node that holds a Redis key.
+func (s *Store) Down(key string) bool { return s.route(key).open.Load() }
+
+// OpenBreakers counts the nodes that are not being used.
+func (s *Store) OpenBreakers() int {
+	open := 0
+	s.nodes.Range(func(_, n any) bool {
+		if n.(*node).open.Load() {
+			open++
+		}
+		return true
+	})
+	if s.root.open.Load() {
+		open++
+	}
+	return open
+}
+
+// ReplicaOnly reports whether err shows a Sentinel client that was told to
+// connect to replicas. go-redis keeps that option private.
+func (s *Store) ReplicaOnly(err error) bool { return s.sentinel && redis.IsReadOnlyError(err) }
+
+// route returns the node for a key. It never waits.
+func (s *Store) route(key string) *node {
+	if s.cluster == nil {
+		return s.root
+	}
+	// Given a live context, go-redis would fetch a missing slot map right here.
+	client, err := s.cluster.MasterForKey(s.noWait, key)
+	if err != nil {
+		return s.root
+	}
+	return s.nodeOf(client)
+}
+
+func (s *Store) nodeOf(client *redis.Client) *node {
+	n, ok := s.nodes.Load(client)
+	if !ok {
+		// The cluster has changed: let go of the nodes that it may have lost.
+		s.nodes.Range(func(key, old any) bool {
+			if old.(*node).forgettable() {
+				s.nodes.Delete(key)
+			}
+			return true
+		})
+		n, _ = s.nodes.LoadOrStore(client, newNode(s, client.Options().Addr, client))
+	}
+	return n.(*node)
+}
+
+// noteDenial logs each missing ACL grant once.
+func (s *Store) noteDenial(err error) {
+	const mostLogged = 32
+	if err == nil || !strings.Contains(err.Error(), "NOPERM") || s.denialCount.Load() >= mostLogged {
+		return
+	}
+	text := Redact(err)
+	if _, denial, inScript := strings.Cut(text, "NOPERM <"); inScript {
+		text, _, _ = strings.Cut(denial, ">") // the rest differs from script to script
+	} else if strings.Contains(text, " key") {
+		text = "access to the keys " + s.prefix + ":*" // some servers name each key
+	}
+	if _, logged := s.denials.LoadOrStore(text, true); !logged {
+		s.denialCount.Add(1)
+		s.log.Error("tiercache: the Redis user lacks a grant", "prefix", s.prefix, "denied", text)
+	}
+}
+
+// Redact returns a Redis error's text without the arguments that Redis echoes
+// for an unknown command, which could be a value or a password.
+func Redact(err error) string {
+	text, _, _ := strings.Cut(err.Error(), ", with args beginning with")
+	return text
+}
