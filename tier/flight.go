@@ -1,0 +1,190 @@
+package tier
+
+import (
+	"time"
+
+	"github.com/tiercache/tiercache/invalidation"
+	"github.com/tiercache/tiercache/l2"
+)
+
+// A flight is this process's one attempt to get a key: through L2, the lease and
+// the loader. It is singleflight for both tiers, and the in-process half of the
+// lease. Unlike singleflight.Group, a batch can start many flights at once.
+//
+// One goroutine at a time works on a flight, and lands it exactly once.
+type flight[K comparable, V any] struct {
+	address[K]
+	started time.Duration
+	tagMark *invalidation.TagMark
+	peek    bool // it will not load, so it is not worth joining
+
+	// For the goroutine that works on it.
+	remote      l2.Entry
+	silent      bool         // L2 did not answer; callers read this after the landing
+	hasFallback bool         // L1 has an entry for the outage rule
+	refreshes   *entry[K, V] // set if no caller is waiting for it
+	reloads     bool         // it is not content with the same write from L2
+	outageLoad  bool         // it holds one of the cache's outageLoads
+	holder      string       // the last holder of the lease that it waited for
+	rounds      int          // holders that it has waited for
+	rejected    int          // values that turned up while it claimed, and were no good
+
+	// Guarded by the cache's mu.
+	wake    chan struct{} // of the goroutine that has it waiting, if any
+	poked   bool          // something has changed since that goroutine looked
+	lenders []*loadScope  // loads that wait for it, and lend it their slots
+
+	// Written before done is closed.
+	outcome[K, V]
+	knownRight time.Duration // the later of asOf and the proof at the landing
+	done       chan struct{}
+}
+
+// An outcome is an entry, an error or a retry.
+type outcome[K comparable, V any] struct {
+	candidate[K, V]
+	err   error
+	retry bool // the flight was given up, and its callers start again
+
+	source   Source
+	asOf     time.Duration
+	unstored bool // the entry is for the flight's callers only, and replaces nothing
+	fenced   bool // an invalidation has overtaken the flight
+}
+
+func (f *flight[K, V]) landed() bool {
+	select {
+	case <-f.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (c *Cache[K, V]) newFlight(a *address[K], silent bool) *flight[K, V] {
+	return &flight[K, V]{
+		address: *a,
+		started: c.trust.Now(),
+		tagMark: c.client.tags.Mark(a.tags),
+		remote:  l2.Entry{Key: a.redisKey, Tags: a.tags},
+		silent:  silent,
+		done:    make(chan struct{}),
+	}
+}
+
+func (c *Cache[K, V]) joinOrStartLocked(t *ticket[K, V], ld *loader[K, V], outer *loadScope) (f *flight[K, V], started bool) {
+	current := c.flights[t.name]
+	if ld != nil && current != nil && !current.peek && current.tagMark.Valid() {
+		c.counters.coalesced.Add(1)
+		c.lendLocked(current, outer)
+		return current, false
+	}
+	f = c.newFlight(&t.address, t.silent)
+	c.lendLocked(f, outer)
+	// A Peek must not wait for a load, nor get in its way: it flies fenced.
+	if f.peek = ld == nil; !f.peek || current == nil {
+		c.flights[t.name] = f
+	}
+	return f, true
+}
+
+// land ends a flight, and puts its entry in L1 unless it was fenced.
+func (c *Cache[K, V]) land(f *flight[K, V], o outcome[K, V]) {
+	c.mu.Lock()
+	c.landLocked(f, o)
+	c.mu.Unlock()
+}
+
+// landLocked reports whether f was still its key's current flight.
+func (c *Cache[K, V]) landLocked(f *flight[K, V], o outcome[K, V]) (current bool) {
+	// Every announcement before this proof has already had its chance to fence f.
+	f.knownRight = max(o.asOf, c.trust.Proof())
+	current = c.flights[f.name] == f
+	o.fenced = o.fenced || !current || !f.tagMark.Valid()
+	if o.entry != nil {
+		c.seal(&o.Value, o.asOf, f.tagMark)
+	}
+	if current {
+		delete(c.flights, f.name)
+		if o.fenced || o.unstored {
+			c.table.Drop(f.name)
+		} else if o.entry != nil {
+			c.table.Put(o.entry, o.heapBytes+f.tagMark.Bytes())
+		}
+	}
+	if f.refreshes != nil {
+		c.endRefresh(f, &o)
+	}
+	f.outcome = o
+	close(f.done)
+	return current
+}
+
+// keep puts an expired entry in L1 before f lands, so that it can stand in.
+func (c *Cache[K, V]) keep(f *flight[K, V], e candidate[K, V], asOf time.Duration) {
+	c.seal(&e.Value, asOf, f.tagMark)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.flights[f.name] == f {
+		c.table.Put(e.entry, e.heapBytes+f.tagMark.Bytes())
+	}
+}
+
+// fail lands flights with an error that holds for every caller, however late.
+func (c *Cache[K, V]) fail(flights []*flight[K, V], err error) {
+	for _, f := range flights {
+		c.land(f, outcome[K, V]{err: err, asOf: never})
+	}
+}
+
+func (c *Cache[K, V]) invalidate(names []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, name := range names {
+		c.fenceLocked(name)
+		c.table.Drop(name)
+	}
+}
+
+func (c *Cache[K, V]) invalidateAll() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for name := range c.flights {
+		c.fenceLocked(name)
+	}
+	c.table.Reset()
+}
+
+func (c *Cache[K, V]) fenceLocked(name string) {
+	c.flights[name].pokeLocked() // the lease that it waits for may have been deleted
+	delete(c.flights, name)
+}
+
+func (c *Cache[K, V]) released(names []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, name := range names {
+		c.flights[name].pokeLocked()
+	}
+}
+
+func (f *flight[K, V]) pokeLocked() {
+	if f != nil {
+		f.poked = true
+		select {
+		case f.wake <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// listen returns a channel that is signalled when one of the flights is poked.
+func (c *Cache[K, V]) listen(flights []*flight[K, V]) <-chan struct{} {
+	wake := make(chan struct{}, 1)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, f := range flights {
+		f.wake, f.poked = wake, false
+	}
+	return wake
+}

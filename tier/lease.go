@@ -1,0 +1,150 @@
+package tier
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/tiercache/tiercache/l2"
+)
+
+const (
+	// pollInterval is the fallback for a holder that dies, or whose word is lost.
+	pollInterval = 100 * time.Millisecond
+	// maxRounds is how many holders a flight waits for. If they store nothing, it
+	// loads without a lease, or a failing source would put the fleet in single file.
+	maxRounds = 2
+)
+
+// A job takes flights that started together from a miss in L2 to their landing.
+type job[K comparable, V any] struct {
+	*Cache[K, V]
+	loader *loader[K, V]
+	caller context.Context
+	// ctx has the caller's values. It ends at LoadTimeout, at Close, and with the
+	// caller if the loader is bound to it.
+	ctx   context.Context
+	loads sync.WaitGroup
+}
+
+func (c *Cache[K, V]) runJob(caller context.Context, flights []*flight[K, V], ld *loader[K, V]) {
+	ctx := caller
+	if !ld.bound {
+		ctx = context.WithoutCancel(caller)
+	}
+	ctx, stop := c.client.untilClosed(ctx)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, c.cfg.LoadTimeout)
+	defer cancel()
+
+	j := &job[K, V]{Cache: c, loader: ld, caller: caller, ctx: ctx}
+	j.obtain(slices.DeleteFunc(flights, c.shedInOutage))
+	j.loads.Wait()
+}
+
+// obtain loads the keys whose leases it wins, and meanwhile waits for the others.
+// No load waits for that, so overlapping batches cannot deadlock.
+func (j *job[K, V]) obtain(flights []*flight[K, V]) {
+	wake := j.listen(flights) // before the claim, so that no release is missed
+	waiting := j.claimAndLoad(flights)
+	if len(waiting) == 0 {
+		return
+	}
+	j.counters.leaseWaits.Add(uint64(len(waiting)))
+	_, endStage := j.trace(j.ctx, StageLeaseWait)
+	poll := time.NewTicker(pollInterval)
+	defer poll.Stop()
+	for len(waiting) > 0 {
+		select {
+		case <-wake:
+			poked, quiet := j.takePoked(waiting)
+			waiting = append(quiet, j.claimAndLoad(poked)...)
+		case <-poll.C:
+			waiting = j.claimAndLoad(waiting)
+		case <-j.ctx.Done():
+			endStage(j.ctx.Err())
+			j.abandon(waiting)
+			return
+		}
+	}
+	endStage(nil)
+}
+
+func (c *Cache[K, V]) takePoked(flights []*flight[K, V]) (poked, quiet []*flight[K, V]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, f := range flights {
+		if f.poked {
+			poked = append(poked, f)
+		} else {
+			quiet = append(quiet, f)
+		}
+		f.poked = false
+	}
+	return poked, quiet
+}
+
+func (j *job[K, V]) claimAndLoad(flights []*flight[K, V]) (waiting []*flight[K, V]) {
+	if j.ctx.Err() != nil {
+		j.abandon(flights)
+		return nil
+	}
+	toLoad, waiting := j.claim(flights)
+	size := 1
+	if j.loader.many != nil {
+		size = j.cfg.MaxBatch
+	}
+	for group := range slices.Chunk(toLoad, size) {
+		j.loads.Go(func() { j.load(group) })
+	}
+	return waiting
+}
+
+// claim asks for leases. It lands the flights whose values have turned up, and
+// sorts the rest into those to load, with or without a lease, and those to wait.
+func (j *job[K, V]) claim(flights []*flight[K, V]) (toLoad, waiting []*flight[K, V]) {
+	if j.client.redis == nil {
+		return flights, nil
+	}
+	for len(flights) > 0 {
+		asOf := j.trust.Now()
+		j.send(flights, func(b *l2.Batch, f *flight[K, V]) {
+			if j.usesL2(f) {
+				b.Claim(&f.remote, f.refreshes == nil)
+			}
+		}).Wait()
+		var again []*flight[K, V]
+		for _, f := range flights {
+			switch r := &f.remote; {
+			case f.silent || r.Err != nil || r.Lease == l2.Won:
+				toLoad = append(toLoad, f)
+			case r.Lease == l2.Held && f.refreshes != nil:
+				j.land(f, outcome[K, V]{retry: true}) // a later read will fetch the holder's value
+			case r.Lease == l2.Held:
+				if r.Holder != f.holder {
+					f.holder = r.Holder
+					f.rounds++
+				}
+				if f.rounds > maxRounds {
+					toLoad = append(toLoad, f)
+				} else {
+					waiting = append(waiting, f)
+				}
+			case j.landStored(f, asOf, j.readClocks()):
+			case f.rejected == maxRounds: // another version of the program keeps writing it
+				toLoad = append(toLoad, f)
+			default:
+				f.rejected++
+				again = append(again, f)
+			}
+		}
+		flights = again
+	}
+	return toLoad, waiting
+}
+
+// abandon ends flights because the job's context has ended.
+func (j *job[K, V]) abandon(flights []*flight[K, V]) {
+	j.finish(flights, failures[K, V](len(flights), j.ctx.Err()), never)
+}

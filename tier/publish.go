@@ -1,0 +1,66 @@
+package tier
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/tiercache/tiercache/invalidation"
+)
+
+// Publish invalidates keys in every process. Call it after the write to the source
+// has committed. Once it returns nil, no load that began before the call stays in
+// either tier. If Redis cannot be told now, or ctx ends, it returns ErrQueued.
+func (c *Cache[K, V]) Publish(ctx context.Context, keys ...K) error {
+	m := invalidation.Message{Cache: c.cfg.Name, Keys: make([]string, len(keys))}
+	for i, key := range keys {
+		m.Keys[i] = c.cfg.Key(key)
+	}
+	return c.client.publish(ctx, m)
+}
+
+// Clear is Publish for every key of this cache. It scans each Redis primary, so
+// its cost grows with the number of keys that those hold.
+func (c *Cache[K, V]) Clear(ctx context.Context) error {
+	return c.client.publish(ctx, invalidation.Message{Cache: c.cfg.Name, All: true})
+}
+
+// PublishTags is Publish for every entry with one of the tags, in every cache of
+// the prefix, also those that this Client lacks. Its cost does not depend on how
+// many entries there are.
+func (c *Client) PublishTags(ctx context.Context, tags ...string) error {
+	return c.publish(ctx, invalidation.Message{Tags: tags})
+}
+
+func (c *Client) publish(ctx context.Context, m invalidation.Message) error {
+	m, tooLong := m.WithinLimits()
+	if tooLong != nil {
+		tooLong = fmt.Errorf("tier: %w", tooLong)
+	}
+	return errors.Join(tooLong, c.write(ctx, func(ctx context.Context) error {
+		if c.bus == nil {
+			localTier{c}.Invalidate(m)
+			return nil
+		}
+		return queued(c.bus.Publish(ctx, m))
+	}))
+}
+
+// write runs a change to the caches. Close cuts it short and waits for it, so that
+// whatever it queues is still delivered or reported.
+func (c *Client) write(ctx context.Context, change func(context.Context) error) error {
+	if !c.enter() {
+		return ErrClosed
+	}
+	defer c.work.Done()
+	ctx, stop := c.untilClosed(ctx)
+	defer stop()
+	return change(ctx)
+}
+
+func queued(cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", ErrQueued, cause)
+}
