@@ -1,0 +1,367 @@
+// Package tiercache_test holds the benchmarks of every public call.
+package tiercache_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/dgraph-io/ristretto/v2"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/invalidation"
+	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/tier"
+)
+
+func TestMain(m *testing.M) { redistest.Main(m) }
+
+// product takes about 190 bytes as a msgpack map.
+type product struct {
+	ID          int64
+	Name        string
+	Description string
+	Cents       int64
+	InStock     bool
+	Labels      []string
+}
+
+func newProduct(id int64) product {
+	return product{id, "product " + strconv.FormatInt(id, 10), strings.Repeat("d", 80), 1999, true, []string{"new", "sale", "outdoor"}}
+}
+
+type pair struct {
+	Tenant int32
+	ID     int64
+}
+
+const (
+	l1Keys = 50_000
+	l2Keys = 20_000
+	noL1   = 1 << 10 // a budget that keeps nothing worth having
+)
+
+var ctx = context.Background()
+
+// zipf is a fixed run of key indexes, so that drawing them is not timed.
+var zipf = sync.OnceValue(func() *[1 << 18]int32 {
+	var indexes [1 << 18]int32
+	z := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 1, l1Keys-1)
+	for i := range indexes {
+		indexes[i] = int32(z.Uint64())
+	}
+	return &indexes
+})
+
+func newClient(b *testing.B, d redistest.Deployment, l1Bytes int64) *tier.Client {
+	client, err := tier.NewClient(tier.ClientConfig{
+		Redis: redistest.Connect(b, d), Prefix: redistest.Prefix(), L1MaxBytes: l1Bytes, Logger: slog.New(slog.DiscardHandler),
+	})
+	require.NoError(b, err)
+	b.Cleanup(func() {
+		require.NoError(b, client.Close())
+		for _, server := range d.Primaries() {
+			server.Do("flushall")
+		}
+	})
+	return client
+}
+
+// warm returns a cache that has loaded the keys, with value(i) for the i-th.
+func warm[K comparable, V any](b *testing.B, client *tier.Client, cfg tier.Config[K, V], keys []K, value func(int64) V) *tier.Cache[K, V] {
+	index := make(map[K]int64, len(keys))
+	for i, key := range keys {
+		index[key] = int64(i)
+	}
+	cfg.Name, cfg.TTL, cfg.L1TTL = "bench", time.Hour, time.Hour
+	cfg.LoadMany = func(_ context.Context, keys []K) (map[K]V, error) {
+		values := make(map[K]V, len(keys))
+		for _, key := range keys {
+			values[key] = value(index[key])
+		}
+		return values, nil
+	}
+	cache, err := tier.New(client, cfg)
+	require.NoError(b, err)
+	_, err = cache.GetMany(ctx, keys)
+	require.NoError(b, err)
+	return cache
+}
+
+func makeKeys[K any](n int, key func(int64) K) []K {
+	keys := make([]K, n)
+	for i := range keys {
+		keys[i] = key(int64(i))
+	}
+	return keys
+}
+
+func intKey(i int64) int64     { return i }
+func stringKey(i int64) string { return "product:" + strconv.FormatInt(i, 10) }
+
+// onZipf times a read of the i-th key, on every core.
+func onZipf(b *testing.B, read func(i int32) bool) {
+	indexes := zipf()
+	runtime.GC()
+	b.ReportAllocs()
+	b.ResetTimer()
+	b.RunParallel(func(pb *testing.PB) {
+		for n := rand.Uint32(); pb.Next(); n++ {
+			if !read(indexes[n%uint32(len(indexes))]) {
+				b.Error("a read failed")
+				return
+			}
+		}
+	})
+}
+
+// withCallers shares b.N calls among goroutines. Each call has its own number.
+func withCallers(b *testing.B, callers int, call func(n int64) error) {
+	var next atomic.Int64
+	var wg sync.WaitGroup
+	b.ReportAllocs()
+	b.ResetTimer()
+	for range callers {
+		wg.Go(func() {
+			for n := next.Add(1); n <= int64(b.N); n = next.Add(1) {
+				if err := call(n); err != nil {
+					b.Error(err)
+					return
+				}
+			}
+		})
+	}
+	wg.Wait()
+	b.StopTimer()
+}
+
+// onBoth runs a benchmark on a server and on a cluster, with few and many callers.
+func onBoth(b *testing.B, run func(b *testing.B, d redistest.Deployment, callers int)) {
+	for _, callers := range []int{1, 256} {
+		b.Run(fmt.Sprint("standalone/callers=", callers), func(b *testing.B) { run(b, redistest.SharedServer(), callers) })
+		b.Run(fmt.Sprint("cluster/callers=", callers), func(b *testing.B) { run(b, redistest.SharedCluster(), callers) })
+	}
+}
+
+func benchL1Get[K comparable](b *testing.B, cfg tier.Config[K, product], key func(int64) K) {
+	keys := makeKeys(l1Keys, key)
+	cache := warm(b, newClient(b, redistest.SharedServer(), 0), cfg, keys, newProduct)
+	onZipf(b, func(i int32) bool {
+		p, err := cache.Get(ctx, keys[i])
+		return err == nil && p.ID == int64(i)
+	})
+	require.Zero(b, cache.Stats().L2Hits, "every read must have hit L1")
+}
+
+func benchRistretto[K ristretto.Key](b *testing.B, key func(int64) K) {
+	cache, err := ristretto.NewCache(&ristretto.Config[K, product]{NumCounters: 10 * l1Keys, MaxCost: 1 << 30, BufferItems: 64})
+	require.NoError(b, err)
+	defer cache.Close()
+	keys := makeKeys(l1Keys, key)
+	for i, key := range keys {
+		cache.SetWithTTL(key, newProduct(int64(i)), 1, time.Hour)
+		cache.Wait()
+	}
+	onZipf(b, func(i int32) bool {
+		p, ok := cache.Get(keys[i])
+		return ok && p.ID == int64(i)
+	})
+}
+
+func BenchmarkL1Hit(b *testing.B) {
+	b.Run("floor/clock", func(b *testing.B) {
+		start := time.Now()
+		onZipf(b, func(int32) bool { return time.Since(start) >= 0 })
+	})
+	b.Run("ristretto/int", func(b *testing.B) { benchRistretto(b, intKey) })
+	b.Run("ristretto/string", func(b *testing.B) { benchRistretto(b, stringKey) })
+	b.Run("NoCopy/int", func(b *testing.B) { benchL1Get(b, tier.Config[int64, product]{NoCopy: true}, intKey) })
+	b.Run("NoCopy/string", func(b *testing.B) { benchL1Get(b, tier.Config[string, product]{NoCopy: true}, stringKey) })
+	b.Run("NoCopy/struct", func(b *testing.B) {
+		spell := func(k pair) string { return fmt.Sprint(k.Tenant, ":", k.ID) }
+		benchL1Get(b, tier.Config[pair, product]{NoCopy: true, Key: spell}, func(i int64) pair { return pair{int32(i % 7), i} })
+	})
+	b.Run("NoCopy/tagged", func(b *testing.B) {
+		tags := func(k int64) []string { return []string{fmt.Sprint("tenant:", k%100)} }
+		benchL1Get(b, tier.Config[int64, product]{NoCopy: true, Tags: tags}, intKey)
+	})
+	b.Run("copy/int", func(b *testing.B) { benchL1Get(b, tier.Config[int64, product]{}, intKey) })
+}
+
+func BenchmarkL1Calls(b *testing.B) {
+	keys := makeKeys(l1Keys, intKey)
+	cache := warm(b, newClient(b, redistest.SharedServer(), 0), tier.Config[int64, product]{NoCopy: true}, keys, newProduct)
+	b.Run("GetOrLoad", func(b *testing.B) {
+		load := func(context.Context) (product, error) { return product{}, tier.ErrNotFound }
+		onZipf(b, func(i int32) bool { _, err := cache.GetOrLoad(ctx, keys[i], load); return err == nil })
+	})
+	b.Run("Peek", func(b *testing.B) {
+		onZipf(b, func(i int32) bool { _, found, _ := cache.Peek(ctx, keys[i]); return found })
+	})
+	b.Run("GetItem", func(b *testing.B) {
+		onZipf(b, func(i int32) bool { _, err := cache.GetItem(ctx, keys[i]); return err == nil })
+	})
+	b.Run("Stats", func(b *testing.B) { onZipf(b, func(int32) bool { return cache.Stats().Loads > 0 }) })
+	for _, n := range []int{10, 100, 10_000} {
+		b.Run(fmt.Sprint("GetMany/keys=", n), func(b *testing.B) {
+			onZipf(b, func(i int32) bool {
+				values, _ := cache.GetMany(ctx, keys[int(i)%(l1Keys-n):][:n])
+				return len(values) == n
+			})
+		})
+	}
+	b.Run("GetItems/keys=100", func(b *testing.B) {
+		onZipf(b, func(int32) bool { items, _ := cache.GetItems(ctx, keys[:100]); return len(items) == 100 })
+	})
+}
+
+// BenchmarkL2Hit reads distinct keys, so that no two callers share a flight.
+func BenchmarkL2Hit(b *testing.B) {
+	keys := makeKeys(l2Keys, stringKey)
+	b.Run("go-redis", func(b *testing.B) {
+		onBoth(b, func(b *testing.B, d redistest.Deployment, callers int) {
+			rdb := redistest.Connect(b, d)
+			_, err := rdb.Pipelined(ctx, func(pipe redis.Pipeliner) error {
+				for i, key := range keys {
+					data, err := msgpack.Marshal(newProduct(int64(i)))
+					require.NoError(b, err)
+					pipe.Set(ctx, key, data, time.Hour)
+				}
+				return nil
+			})
+			require.NoError(b, err)
+			withCallers(b, callers, func(n int64) error {
+				data, err := rdb.Get(ctx, keys[n%l2Keys]).Bytes()
+				if err != nil {
+					return err
+				}
+				return msgpack.Unmarshal(data, new(product))
+			})
+		})
+	})
+	b.Run("Get", func(b *testing.B) {
+		onBoth(b, func(b *testing.B, d redistest.Deployment, callers int) {
+			// L1 holds a fortieth of the keys, so each hit pays for a put and an eviction.
+			cache := warm(b, newClient(b, d, 400<<10), tier.Config[string, product]{}, keys, newProduct)
+			withCallers(b, callers, func(n int64) error {
+				_, err := cache.Get(ctx, keys[n%l2Keys])
+				return err
+			})
+			b.ReportMetric(100*float64(cache.Stats().L2Hits)/float64(b.N), "%L2")
+		})
+	})
+	for name, key := range map[string]func(int64) string{
+		"GetMany100":        stringKey,
+		"GetMany100HashTag": func(i int64) string { return l2.HashTag(strconv.FormatInt(i/100, 10), stringKey(i)) },
+	} {
+		b.Run(name, func(b *testing.B) {
+			onBoth(b, func(b *testing.B, d redistest.Deployment, callers int) {
+				keys := makeKeys(l2Keys, key)
+				cache := warm(b, newClient(b, d, noL1), tier.Config[string, product]{}, keys, newProduct)
+				withCallers(b, min(callers, 16), func(n int64) error {
+					_, err := cache.GetMany(ctx, keys[n*100%l2Keys:][:100])
+					return err
+				})
+			})
+		})
+	}
+}
+
+// BenchmarkChanges times the calls that write to Redis. Each takes new keys.
+func BenchmarkChanges(b *testing.B) {
+	type cache = *tier.Cache[int64, product]
+	hundred := func(n int64) []int64 { return makeKeys(100, func(i int64) int64 { return n*100 + i }) }
+	for _, change := range []struct {
+		name string
+		call func(*tier.Client, cache, int64) error
+	}{
+		{"ColdGet", func(_ *tier.Client, c cache, n int64) error { _, err := c.Get(ctx, n); return err }},
+		{"ColdGetMany100", func(_ *tier.Client, c cache, n int64) error { _, err := c.GetMany(ctx, hundred(n)); return err }},
+		{"Set", func(_ *tier.Client, c cache, n int64) error { return c.Set(ctx, n, newProduct(n)) }},
+		{"SetMany100", func(_ *tier.Client, c cache, n int64) error {
+			values := map[int64]product{}
+			for _, key := range hundred(n) {
+				values[key] = newProduct(key)
+			}
+			return c.SetMany(ctx, values)
+		}},
+		{"Publish", func(_ *tier.Client, c cache, n int64) error { return c.Publish(ctx, n) }},
+		{"Publish100", func(_ *tier.Client, c cache, n int64) error { return c.Publish(ctx, hundred(n)...) }},
+		{"PublishTags", func(c *tier.Client, _ cache, n int64) error { return c.PublishTags(ctx, stringKey(n)) }},
+	} {
+		b.Run(change.name, func(b *testing.B) {
+			onBoth(b, func(b *testing.B, d redistest.Deployment, callers int) {
+				client := newClient(b, d, 0)
+				cache := warm(b, client, tier.Config[int64, product]{}, nil, newProduct)
+				withCallers(b, callers, func(n int64) error { return change.call(client, cache, n) })
+			})
+		})
+	}
+}
+
+func BenchmarkClear1000(b *testing.B) {
+	keys := makeKeys(1000, intKey)
+	cache := warm(b, newClient(b, redistest.SharedCluster(), 0), tier.Config[int64, product]{}, keys, newProduct)
+	for b.Loop() {
+		require.NoError(b, cache.Clear(ctx))
+		b.StopTimer()
+		_, err := cache.GetMany(ctx, keys)
+		require.NoError(b, err)
+		b.StartTimer()
+	}
+}
+
+func BenchmarkPublishHelper(b *testing.B) {
+	onBoth(b, func(b *testing.B, d redistest.Deployment, callers int) {
+		rdb := redistest.Connect(b, d)
+		withCallers(b, callers, func(n int64) error {
+			return invalidation.Publish(ctx, rdb, invalidation.Message{Prefix: "bench", Cache: "bench", Keys: []string{stringKey(n)}})
+		})
+	})
+}
+
+func BenchmarkNewAndClose(b *testing.B) {
+	rdb := redistest.Connect(b, redistest.SharedServer())
+	for b.Loop() {
+		client, err := tier.NewClient(tier.ClientConfig{Redis: rdb, Prefix: "bench"})
+		require.NoError(b, err)
+		_, err = tier.New(client, tier.Config[int64, product]{Name: "bench", TTL: time.Hour})
+		require.NoError(b, err)
+		require.NoError(b, client.Close())
+	}
+}
+
+// BenchmarkValueSizes reads text through each codec, from L2 and from L1.
+func BenchmarkValueSizes(b *testing.B) {
+	for _, c := range []struct {
+		name  string
+		codec codec.Codec
+	}{{"Msgpack", codec.Msgpack}, {"JSON", codec.JSON}, {"Raw", codec.Raw}} {
+		for _, size := range []int{16, 1 << 10, 64 << 10, 1 << 20} {
+			var words strings.Builder
+			for z := rand.NewZipf(rand.New(rand.NewPCG(3, 4)), 1.1, 1, 5000); words.Len() < size; {
+				fmt.Fprint(&words, "word", z.Uint64(), " ")
+			}
+			text := func(int64) string { return words.String()[:size] }
+			for tierName, l1Bytes := range map[string]int64{"L1": 0, "L2": noL1} {
+				b.Run(fmt.Sprintf("%s/%s/bytes=%d", tierName, c.name, size), func(b *testing.B) {
+					client := newClient(b, redistest.SharedServer(), l1Bytes)
+					cache := warm(b, client, tier.Config[int64, string]{Codec: c.codec}, makeKeys(16, intKey), text)
+					withCallers(b, 1, func(n int64) error { _, err := cache.Get(ctx, n%16); return err })
+				})
+			}
+		}
+	}
+}

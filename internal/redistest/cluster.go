@@ -1,0 +1,131 @@
+package redistest
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+)
+
+const shards, slotCount = 3, 16384
+
+// Cluster is a Redis Cluster of three shards.
+type Cluster struct {
+	Nodes []*Server // the first primaries, then their replicas in the same order
+	t     T
+}
+
+// StartCluster runs a cluster with 0 or 1 replicas per shard until the test ends.
+// It goes on serving the other slots when a shard is down.
+func StartCluster(t T, replicas int, settings ...string) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t}
+	settings = append([]string{"cluster-enabled yes", "cluster-require-full-coverage no"}, settings...)
+	for i := range shards * (1 + replicas) {
+		node := Start(t, settings...)
+		node.Do("cluster", "set-config-epoch", i+1)
+		if i < shards {
+			err := node.Admin.ClusterAddSlotsRange(context.Background(), i*slotCount/shards, (i+1)*slotCount/shards-1).Err()
+			require.NoError(t, err)
+		}
+		for _, other := range c.Nodes {
+			node.Do("cluster", "meet", "127.0.0.1", other.port())
+		}
+		c.Nodes = append(c.Nodes, node)
+	}
+	for i, replica := range c.Nodes[shards:] {
+		id := c.Nodes[i].Do("cluster", "myid").(string)
+		await(t, "a replica to join", func() bool { return replica.Admin.ClusterReplicate(context.Background(), id).Err() == nil })
+	}
+	for _, replica := range c.Nodes[shards:] {
+		replica.awaitSync()
+	}
+	for _, node := range c.Nodes {
+		await(t, "the cluster to form", func() bool {
+			ctx := context.Background()
+			info, nodes := node.Admin.ClusterInfo(ctx).Val(), node.Admin.ClusterNodes(ctx).Val()
+			return strings.Contains(info, "cluster_state:ok") && strings.Contains(info, "cluster_slots_ok:16384") &&
+				strings.Count(nodes, "slave") == shards*replicas
+		})
+	}
+	return c
+}
+
+// Options implements Deployment.
+func (c *Cluster) Options() *redis.UniversalOptions {
+	o := &redis.UniversalOptions{}
+	for _, node := range c.Nodes {
+		o.Addrs = append(o.Addrs, node.Addr)
+	}
+	return o
+}
+
+// Primaries implements Deployment. No node may be frozen.
+func (c *Cluster) Primaries() []*Server { return primaries(c.Nodes) }
+
+func primaries(servers []*Server) []*Server {
+	return slices.DeleteFunc(slices.Clone(servers), func(s *Server) bool { return s.process == nil || s.Info("role") != "master" })
+}
+
+// Owner returns the primary that serves a key. No node may be frozen.
+func (c *Cluster) Owner(key string) *Server {
+	c.t.Helper()
+	for _, node := range c.Primaries() {
+		if _, moved := redis.IsMovedError(node.Admin.Exists(context.Background(), key).Err()); !moved {
+			return node
+		}
+	}
+	require.FailNow(c.t, "no node serves "+key)
+	return nil
+}
+
+// MoveSlot migrates the slot of a key to the next primary, a few keys at a time. It
+// calls midway after each step, while the slot is split between two nodes.
+func (c *Cluster) MoveSlot(key string, midway func()) {
+	c.t.Helper()
+	all := c.Primaries()
+	from := c.Owner(key)
+	to := all[(slices.Index(all, from)+1)%len(all)]
+	slot, toID := int(from.Do("cluster", "keyslot", key).(int64)), to.Do("cluster", "myid")
+	to.Do("cluster", "setslot", slot, "importing", from.Do("cluster", "myid"))
+	from.Do("cluster", "setslot", slot, "migrating", toID)
+	for {
+		keys, err := from.Admin.ClusterGetKeysInSlot(context.Background(), slot, 8).Result()
+		require.NoError(c.t, err)
+		if len(keys) == 0 {
+			break
+		}
+		migrate := []any{"migrate", "127.0.0.1", to.port(), "", 0, 5000, "keys"}
+		for _, key := range keys {
+			migrate = append(migrate, key)
+		}
+		from.Do(migrate...)
+		midway()
+	}
+	to.Do("cluster", "setslot", slot, "node", toID)
+	for _, node := range all {
+		node.Do("cluster", "setslot", slot, "node", toID)
+	}
+}
+
+func (s *Server) awaitSync() {
+	await(s.t, "a replica to catch up", func() bool { return s.Info("master_link_status") == "up" })
+}
+
+// AwaitReplication returns once a replica has all that this primary has taken.
+func (s *Server) AwaitReplication(replica *Server) {
+	s.t.Helper()
+	await(s.t, "replication", func() bool { return s.Info("master_repl_offset") == replica.Info("slave_repl_offset") })
+}
+
+// StallReplication cuts a replica off from this primary for good: later writes are
+// acknowledged, and never reach it.
+func (s *Server) StallReplication(replica *Server) {
+	s.t.Helper()
+	s.AwaitReplication(replica)
+	replica.Do("config", "set", "masterauth", "wrong")
+	replica.Do("config", "set", "masteruser", "nobody")
+	s.Do("client", "kill", "type", "replica")
+}
