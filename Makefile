@@ -9,7 +9,8 @@ MODULES := $(patsubst %/go.mod,%,$(shell find . -name go.mod -not -path './.*'))
 
 # One package at a time: several tests measure how long a read was held up.
 test: redis
-	@set -e; for m in $(MODULES); do (cd $$m && go test -race -count=1 -p 1 -timeout 9m ./...); done
+	@set -e; for m in $(MODULES); do (cd $$m && go test -race -count=1 -p 1 -parallel 4 -timeout 9m ./...); done
+	go test -count=1 ./l1
 
 lint: $(GOLANGCI_LINT)
 	@set -e; for m in $(MODULES); do (cd $$m && go vet ./... && $(GOLANGCI_LINT) run ./...); done

@@ -16,11 +16,14 @@ import (
 // Client is what the caches of one process share: one L1 budget, one subscription
 // and one heartbeat.
 type Client struct {
-	cfg       ClientConfig
-	memory    *l1.Store
-	trust     *invalidation.Trust
-	tags      invalidation.TagClock
-	wallClock func() time.Time // used only for expiry
+	cfg    ClientConfig
+	memory *l1.Store
+	trust  *invalidation.Trust
+	tags   invalidation.TagClock
+
+	// Tests change these.
+	wallClock    func() time.Time // used only for expiry
+	pollInterval time.Duration
 
 	// Both are nil without Redis.
 	redis *l2.Store
@@ -51,11 +54,12 @@ func NewClient(cfg ClientConfig) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{
-		cfg:       cfg,
-		memory:    l1.NewStore(cfg.L1MaxBytes),
-		trust:     invalidation.NewTrust(cfg.MaxStaleness, cfg.OutageStaleness),
-		wallClock: time.Now,
-		caches:    map[string]member{},
+		cfg:          cfg,
+		memory:       l1.NewStore(cfg.L1MaxBytes),
+		trust:        invalidation.NewTrust(cfg.MaxStaleness, cfg.OutageStaleness),
+		wallClock:    time.Now,
+		pollInterval: pollInterval,
+		caches:       map[string]member{},
 	}
 	if cfg.Redis != nil {
 		if err := c.connect(); err != nil {

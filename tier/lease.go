@@ -53,7 +53,7 @@ func (j *job[K, V]) obtain(flights []*flight[K, V]) {
 	}
 	j.counters.leaseWaits.Add(uint64(len(waiting)))
 	_, endStage := j.trace(j.ctx, StageLeaseWait)
-	poll := time.NewTicker(pollInterval)
+	poll := time.NewTicker(j.client.pollInterval)
 	defer poll.Stop()
 	for len(waiting) > 0 {
 		select {

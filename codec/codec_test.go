@@ -1,0 +1,316 @@
+package codec_test
+
+import (
+	"database/sql"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"math/big"
+	"net"
+	"net/netip"
+	"net/url"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/tiercache/tiercache/codec"
+)
+
+func examine[V any](t testing.TB, c codec.Codec) *codec.Type[V] {
+	t.Helper()
+	typ, err := codec.Examine[V](codec.Options{Codec: c})
+	require.NoError(t, err)
+	return typ
+}
+
+// store returns a function that copies v, once v has been through the codec.
+func store[V any](t testing.TB, c codec.Codec, v V) (get func() V) {
+	t.Helper()
+	typ := examine[V](t, c)
+	payload, err := typ.Encode(v)
+	require.NoError(t, err)
+	var stored codec.Stored[V]
+	_, err = typ.Decode(payload, &stored)
+	require.NoError(t, err)
+	return func() V {
+		v, err := typ.Copy(&stored)
+		if err != nil {
+			t.Error(err)
+		}
+		return v
+	}
+}
+
+// decimal is built like the common decimal types: private fields and binary marshalling.
+type decimal struct{ units *big.Int }
+
+func (d decimal) MarshalBinary() ([]byte, error) { return d.units.GobEncode() }
+func (d *decimal) UnmarshalBinary(b []byte) error {
+	d.units = new(big.Int)
+	return d.units.GobDecode(b)
+}
+
+type uuid [16]byte
+
+func (u uuid) MarshalText() ([]byte, error)  { return hex.AppendEncode(nil, u[:]), nil }
+func (u *uuid) UnmarshalText(b []byte) error { _, err := hex.Decode(u[:], b); return err }
+
+type custom struct{ n int }
+
+func (c custom) EncodeMsgpack(e *msgpack.Encoder) error { return e.EncodeInt(int64(c.n)) }
+func (c *custom) DecodeMsgpack(d *msgpack.Decoder) (err error) {
+	c.n, err = d.DecodeInt()
+	return err
+}
+
+type base struct{ ID int }
+
+func TestCommonTypesComeBackUnchanged(t *testing.T) {
+	type stamped struct { // it has time.Time's MarshalBinary, which would lose Note
+		time.Time
+		Note string
+	}
+	type record struct {
+		base
+		Stamped  stamped
+		Took     time.Duration
+		UUID     uuid
+		Price    decimal
+		Big      big.Int
+		BigPtr   *big.Int
+		ByName   map[string]big.Int
+		Null     sql.NullString
+		NullTime sql.NullTime
+		Generic  sql.Null[int64]
+		Addr     netip.Addr
+		Prefix   netip.Prefix
+		IP       net.IP
+		URL      *url.URL
+		JSON     json.RawMessage
+		Custom   custom
+		Hidden   string `json:"-"`
+	}
+	at := time.Date(2027, 1, 2, 3, 4, 5, 6, time.UTC)
+	want := record{
+		base{7}, stamped{at, "note"}, time.Minute, uuid{1, 2, 3}, decimal{big.NewInt(1999)},
+		*new(big.Int).Lsh(big.NewInt(1), 200), big.NewInt(-5), map[string]big.Int{"a": *big.NewInt(3)},
+		sql.NullString{String: "s", Valid: true}, sql.NullTime{Time: at, Valid: true}, sql.Null[int64]{V: 4, Valid: true},
+		netip.MustParseAddr("fe80::1%eth0"), netip.MustParsePrefix("192.0.2.0/24"), net.ParseIP("192.0.2.1"),
+		&url.URL{Scheme: "https", Host: "example.com", Path: "/a"}, json.RawMessage(`{"a": 1}`), custom{9}, "kept",
+	}
+	get := store(t, codec.Msgpack, want)
+	first := get()
+	assert.Equal(t, want, first)
+	first.BigPtr.SetInt64(0)
+	first.Price.units.SetInt64(0)
+	first.Big.Bits()[0] = 1
+	assert.Equal(t, want, get())
+}
+
+func TestTimesKeepInstantAndOffset(t *testing.T) {
+	for _, want := range []time.Time{
+		{},
+		time.Now(),
+		time.Date(2027, 7, 1, 12, 0, 0, 999_999_999, time.FixedZone("NPT", 5*3600+45*60)),
+		time.Date(1883, 11, 18, 0, 0, 0, 0, time.FixedZone("", -(7*3600+52*60+58))),
+		time.Date(20000, 1, 1, 0, 0, 0, 0, time.UTC),
+		time.Time{}.In(time.FixedZone("X", 3600)),
+	} {
+		got := store(t, codec.Msgpack, want)()
+		assert.True(t, want.Equal(got), "%v became %v", want, got)
+		assert.Equal(t, want.Format(time.RFC3339Nano+" MST"), got.Format(time.RFC3339Nano+" MST"))
+		assert.Equal(t, map[time.Time]bool{got: true}, map[time.Time]bool{store(t, codec.Msgpack, want)(): true}, "two decodes must be ==")
+	}
+}
+
+func refusal[V any](c codec.Codec) string {
+	if _, err := codec.Examine[V](codec.Options{Codec: c}); err != nil {
+		return err.Error()
+	}
+	return ""
+}
+
+func TestTypesThatWouldChangeAreRefused(t *testing.T) {
+	type inner struct{ secret int }
+	type outer struct{ Items []*inner }
+	_ = inner{}.secret
+	assert.Contains(t, refusal[outer](codec.Msgpack), "outer.Items[].secret is not exported")
+	assert.Contains(t, refusal[outer](codec.Msgpack), `msgpack:"-"`)
+	assert.Contains(t, refusal[struct{ M map[string]any }](codec.Msgpack), ".M[] is an interface")
+	assert.Contains(t, refusal[any](codec.Msgpack), "is an interface")
+	assert.Contains(t, refusal[struct{ Err error }](codec.Msgpack), ".Err is an interface")
+	assert.Contains(t, refusal[struct{ F func() }](codec.Msgpack), ".F is a func")
+	assert.Contains(t, refusal[struct{ *base }](codec.Msgpack), ".base is not exported")
+	assert.Contains(t, refusal[map[*int]int](codec.Msgpack), "compared by address")
+	assert.Contains(t, refusal[int](codec.Raw), "not int")
+	assert.Empty(t, refusal[struct {
+		F func() `msgpack:"-"`
+	}](codec.Msgpack))
+}
+
+func fingerprint[V any](t *testing.T, c codec.Codec, version int) uint64 {
+	typ, err := codec.Examine[V](codec.Options{Codec: c, Version: version})
+	require.NoError(t, err)
+	return typ.Fingerprint()
+}
+
+func TestFingerprint(t *testing.T) {
+	type user struct {
+		Name string
+		Age  int64
+	}
+	type renamedType user
+	seen := map[uint64]string{}
+	for name, f := range map[string]uint64{
+		"the original":    fingerprint[user](t, codec.Msgpack, 0),
+		"another version": fingerprint[user](t, codec.Msgpack, 1),
+		"another codec":   fingerprint[user](t, codec.JSON, 0),
+		"a pointer":       fingerprint[*user](t, codec.Msgpack, 0),
+		"a removed field": fingerprint[struct{ Name string }](t, codec.Msgpack, 0),
+		"a renamed field": fingerprint[struct{ Title string }](t, codec.Msgpack, 0),
+		"another type":    fingerprint[struct{ Name []byte }](t, codec.Msgpack, 0),
+		"a named type":    fingerprint[struct{ Name json.Number }](t, codec.Msgpack, 0),
+		"a nested change": fingerprint[struct{ Name []int8 }](t, codec.Msgpack, 0),
+		"a tag": fingerprint[struct {
+			Name string `json:"n"`
+		}](t, codec.Msgpack, 0),
+		"reordered fields": fingerprint[struct {
+			Age  int64
+			Name string
+		}](t, codec.Msgpack, 0),
+	} {
+		assert.NotContains(t, seen, f, "%s is like %s", name, seen[f])
+		seen[f] = name
+	}
+	assert.Equal(t, "the original", seen[fingerprint[renamedType](t, codec.Msgpack, 0)])
+}
+
+// Processes of different releases share these. They must never change.
+func TestGoldenPayloadAndFingerprint(t *testing.T) {
+	type order struct {
+		ID    int64
+		Note  *string
+		Lines []string
+		Rates map[string]float64
+		At    time.Time
+		Ref   uuid
+	}
+	want := order{300, nil, []string{"a"}, map[string]float64{"b": 0.5}, time.Unix(1_800_000_000, 0).In(time.FixedZone("CET", 3600)), uuid{}}
+	golden := "96" + "cd012c" + "c0" + "91a161" + "81a162cb3fe0000000000000" + "93d6ff6b49d200cd0e10a3434554" + "c420" + strings.Repeat("30", 32)
+	payload, err := examine[order](t, codec.Msgpack).Encode(want)
+	require.NoError(t, err)
+	assert.Equal(t, golden, hex.EncodeToString([]byte(payload)))
+	assert.Equal(t, want, store(t, codec.Msgpack, want)())
+	assert.Equal(t, uint64(0x99d3843745c2f8f7), fingerprint[order](t, codec.Msgpack, 0))
+	assert.Equal(t, uint64(0x73b63621776e6090), fingerprint[order](t, codec.JSON, 3))
+	assert.Equal(t, uint64(0xe1137761739e6880), fingerprint[[]byte](t, codec.Raw, 0))
+}
+
+func TestRawAndJSON(t *testing.T) {
+	payload, err := examine[[]byte](t, codec.Raw).Encode([]byte("\x00\xffraw"))
+	require.NoError(t, err)
+	assert.Equal(t, "\x00\xffraw", payload)
+	assert.Equal(t, "text", store(t, codec.Raw, "text")())
+
+	bytes := store(t, codec.Raw, []byte("abc"))
+	bytes()[0] = 'x'
+	assert.Equal(t, []byte("abc"), bytes())
+
+	untyped := store(t, codec.JSON, map[string]any{"list": []any{1}})
+	untyped()["list"].([]any)[0] = "changed"
+	assert.Equal(t, map[string]any{"list": []any{1.0}}, untyped())
+}
+
+type node struct {
+	Next *node
+	Kids []node
+}
+
+func decodeError[V any](t testing.TB, payload string) error {
+	_, err := examine[V](t, codec.Msgpack).Decode(payload, new(codec.Stored[V]))
+	return err
+}
+
+func allocatedBy(work func()) uint64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	work()
+	runtime.ReadMemStats(&after)
+	return after.TotalAlloc - before.TotalAlloc
+}
+
+func TestCraftedPayloadsFailCheaply(t *testing.T) {
+	const huge = "\x02\xfa\xf0\x80" // 50 million
+	nestedClaims := strings.Repeat("\x92\xc0\xdc\x0f\xff", 2000)
+	deep := strings.Repeat("\x92", 1<<20)
+	for name, decode := range map[string]func() error{
+		"a slice":         func() error { return decodeError[[]int64](t, "\xdd"+huge) },
+		"a map":           func() error { return decodeError[map[int]string](t, "\xdf"+huge) },
+		"a string":        func() error { return decodeError[string](t, "\xdb"+huge) },
+		"bytes":           func() error { return decodeError[[]byte](t, "\xc6"+huge) },
+		"a time":          func() error { return decodeError[time.Time](t, "\xc9"+huge+"\xff") },
+		"large elements":  func() error { return decodeError[[][1 << 12]int](t, "\xdc\x01\x00"+deep[:256]) },
+		"nested claims":   func() error { return decodeError[node](t, nestedClaims) },
+		"deep nesting":    func() error { return decodeError[node](t, deep) },
+		"an overflow":     func() error { return decodeError[int8](t, "\xcd\x01\x2c") },
+		"trailing bytes":  func() error { return decodeError[int](t, "\x01\x02") },
+		"a missing field": func() error { return decodeError[node](t, "\x91\xc0") },
+		"nothing":         func() error { return decodeError[int](t, "") },
+	} {
+		assert.Less(t, allocatedBy(func() { assert.Error(t, decode(), name) }), uint64(512<<10), name)
+	}
+}
+
+type failing struct{ Panics bool }
+
+func (f failing) MarshalBinary() ([]byte, error) {
+	if f.Panics {
+		panic("boom")
+	}
+	return nil, errors.New("no")
+}
+func (*failing) UnmarshalBinary([]byte) error { panic("bang") }
+
+func TestUnencodableValuesAreErrors(t *testing.T) {
+	cycle := &node{}
+	cycle.Next = cycle
+	_, err := examine[*node](t, codec.Msgpack).Encode(cycle)
+	assert.ErrorContains(t, err, "cyclic")
+	_, err = examine[failing](t, codec.Msgpack).Encode(failing{})
+	assert.EqualError(t, err, "no")
+	_, err = examine[failing](t, codec.Msgpack).Encode(failing{Panics: true})
+	assert.ErrorContains(t, err, "boom")
+	assert.ErrorContains(t, decodeError[failing](t, "\xc4\x00"), "bang")
+}
+
+func TestCompression(t *testing.T) {
+	text := strings.Repeat("a line that repeats\n", 1000)
+	block, compressed := codec.Compress(text)
+	require.True(t, compressed)
+	assert.Less(t, len(block), len(text)/10)
+	got, err := codec.Decompress(block, len(text))
+	require.NoError(t, err)
+	assert.Equal(t, text, got)
+
+	_, err = codec.Decompress(block, len(text)-1)
+	assert.ErrorContains(t, err, "over the limit")
+	_, err = codec.Decompress(block[:len(block)/2], len(text))
+	assert.Error(t, err)
+	assert.Less(t, allocatedBy(func() {
+		_, err = codec.Decompress("\xff\xff\xff\xff\x07", 8<<20)
+	}), uint64(64<<10))
+	assert.Error(t, err)
+
+	noise := make([]byte, 64<<10)
+	_, _ = seeded(1).Read(noise)
+	for _, payload := range []string{text[:1000], string(noise)} {
+		same, compressed := codec.Compress(payload)
+		assert.False(t, compressed)
+		assert.Equal(t, payload, same)
+	}
+}

@@ -1,0 +1,312 @@
+package l2_test
+
+import (
+	"context"
+	"log/slog"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tiercache/tiercache/internal/faultproxy"
+	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/xfetch"
+)
+
+func TestMain(m *testing.M) { redistest.Main(m) }
+
+var ctx = context.Background()
+
+type fixture struct {
+	*l2.Store
+	t     *testing.T
+	rdb   redis.UniversalClient // which bypasses the proxy
+	proxy *faultproxy.Proxy
+	key   string
+}
+
+func newFixture(t *testing.T, d redistest.Deployment) *fixture {
+	proxy := faultproxy.New(t)
+	store, err := l2.New(redistest.Connect(t, d, proxy.Route),
+		l2.Options{Prefix: redistest.Prefix(), Timeout: 5 * time.Second, Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	t.Cleanup(store.Close)
+	_, err = store.Head(ctx) // so that go-redis learns the slots
+	require.NoError(t, err)
+	return &fixture{store, t, redistest.Connect(t, d), proxy, store.KeyPrefix("c") + "k"}
+}
+
+func (f *fixture) step(e *l2.Entry, add func(*l2.Batch)) *l2.Entry {
+	f.t.Helper()
+	b := f.Batch(1)
+	add(b)
+	b.Send().Wait()
+	require.NoError(f.t, e.Err)
+	return e
+}
+
+func (f *fixture) read(tags ...string) *l2.Entry {
+	e := &l2.Entry{Key: f.key, Tags: tags}
+	return f.step(e, func(b *l2.Batch) { b.Read(e) })
+}
+
+func (f *fixture) claim(e *l2.Entry) *l2.Entry {
+	return f.step(e, func(b *l2.Batch) { b.Claim(e, true) })
+}
+
+func (f *fixture) fill(e *l2.Entry, payload string, life time.Duration) *l2.Entry {
+	return f.step(e, func(b *l2.Batch) { b.Fill(e, (&xfetch.Envelope{Payload: payload}).Encode(), life) })
+}
+
+func (f *fixture) release(e *l2.Entry, keep bool) *l2.Entry {
+	return f.step(e, func(b *l2.Batch) { b.Release(e, keep) })
+}
+
+func (f *fixture) payload() string {
+	e, _ := xfetch.Decode(f.read().Raw)
+	return e.Payload
+}
+
+// Processes of different releases share these names. They must never change.
+func TestGoldenNames(t *testing.T) {
+	server := redistest.Start(t)
+	rdb := redistest.Connect(t, server, func(o *redis.UniversalOptions) { o.DB = 3 })
+	store, err := l2.New(rdb, l2.Options{Prefix: "shop", Timeout: 5 * time.Second, Logger: slog.Default()})
+	require.NoError(t, err)
+	defer store.Close()
+	subscription := rdb.Subscribe(ctx, "shop::head:{shop}:3")
+	defer func() { _ = subscription.Close() }()
+	_, err = subscription.Receive(ctx)
+	require.NoError(t, err)
+
+	e := &l2.Entry{Key: store.KeyPrefix("product") + "42", Tags: []string{"tenant:7"}}
+	require.NoError(t, rdb.Set(ctx, "shop::tag:tenant:7", "0123456789abcdef", 0).Err())
+	b := store.Batch(1)
+	b.Claim(e, false)
+	b.Send().Wait()
+	require.NoError(t, store.Announce(ctx, []string{"body"}))
+
+	assert.ElementsMatch(t, []string{"shop:product:42", "shop::tag:tenant:7", "shop::head:{shop}"}, rdb.Keys(ctx, "*").Val())
+	lease := rdb.Get(ctx, "shop:product:42").Val()
+	assert.Equal(t, "L 0000000000000", lease[:1]+" "+lease[9:])
+	assert.Equal(t, uint64(0xd312534add9e32e4), e.TagDigest)
+	message, err := subscription.ReceiveMessage(ctx)
+	require.NoError(t, err)
+	assert.Regexp(t, `^- 1:[0-9a-f]{16} body$`, message.Payload)
+}
+
+func TestSlotAgreesWithRedis(t *testing.T) {
+	node := redistest.SharedCluster().Nodes[0]
+	for _, key := range []string{"", "123456789", "{a}b", "x{a}{b}", "{}a", "{{b}}", "a{", "}{a", "\xff\x00{\x80}", l2.HashTag("}", "k")} {
+		assert.EqualValues(t, node.Do("cluster", "keyslot", key), l2.Slot(key), "%q", key)
+	}
+}
+
+func TestHashTag(t *testing.T) {
+	assert.Equal(t, "{user:100}:profile", l2.HashTag("user:100", "profile"))
+	assert.NotEqual(t, l2.HashTag("a}:b", "c"), l2.HashTag("a", "b}:c"))
+	assert.NotEqual(t, l2.HashTag("%7D", "k"), l2.HashTag("}", "k"))
+	assert.NotEqual(t, l2.HashTag("", "k"), l2.HashTag("%", "k"))
+	for _, tag := range []string{"", "}", "{", "a}b"} {
+		assert.Equal(t, l2.Slot("p:c:"+l2.HashTag(tag, "x")), l2.Slot("p:c:"+l2.HashTag(tag, "y")), "%q", tag)
+	}
+}
+
+func TestLeaseLifeCycle(t *testing.T) {
+	redistest.OnBoth(t, func(t *testing.T, d redistest.Deployment) {
+		f := newFixture(t, d)
+		first, second := f.read(), f.read()
+		require.Equal(t, l2.Won, f.claim(first).Lease)
+		require.Equal(t, l2.Held, f.claim(second).Lease)
+		assert.Equal(t, l2.Lost, f.release(&l2.Entry{Key: f.key}, false).Lease, "only the holder can release")
+
+		assert.Equal(t, l2.Ended, f.fill(first, "v1", time.Hour).Lease)
+		assert.True(t, first.Awaited)
+		require.Equal(t, l2.Unclaimed, f.claim(second).Lease, "the value has changed")
+		assert.True(t, strings.HasSuffix(second.Raw, "v1"))
+
+		// A refresh leases the key over its value.
+		require.Equal(t, l2.Won, f.claim(second).Lease)
+		f.step(second, func(b *l2.Batch) { b.Renew(second) })
+		assert.Equal(t, "v1", f.payload())
+		assert.Equal(t, l2.Held, f.claim(f.read()).Lease)
+		f.release(second, true)
+		assert.Equal(t, "v1", f.payload())
+		assert.Greater(t, f.rdb.PTTL(ctx, f.key).Val(), 59*time.Minute, "a lease must not shorten a life")
+
+		third := f.release(f.claim(f.read()), false)
+		assert.Equal(t, l2.Ended, third.Lease)
+		assert.False(t, third.Awaited)
+		assert.Zero(t, f.rdb.Exists(ctx, f.key).Val())
+	})
+}
+
+func TestDeleteAndSeizeFenceAFill(t *testing.T) {
+	f := newFixture(t, redistest.SharedCluster())
+	overtaken := f.claim(f.read())
+	_, err := f.Delete(ctx, []string{f.key})
+	require.NoError(t, err)
+	next := f.claim(f.read())
+	assert.Equal(t, l2.Lost, f.fill(overtaken, "old", time.Hour).Lease)
+
+	setter := &l2.Entry{Key: f.key}
+	f.step(setter, func(b *l2.Batch) { b.Seize(setter) })
+	assert.Equal(t, l2.Lost, f.fill(next, "old", time.Hour).Lease)
+	assert.Equal(t, l2.Ended, f.fill(setter, "new", time.Hour).Lease)
+	assert.Equal(t, "new", f.payload())
+}
+
+func TestLeaseIsMeasuredAgainstTheKeysTTL(t *testing.T) {
+	f := newFixture(t, redistest.SharedServer())
+	f.fill(f.claim(f.read()), "v1", time.Hour)
+	holder := f.claim(f.read())
+	passTime := func(d time.Duration) { f.rdb.PExpire(ctx, f.key, f.rdb.PTTL(ctx, f.key).Val()-d) }
+
+	passTime(time.Second)
+	f.step(holder, func(b *l2.Batch) { b.Renew(holder) })
+	passTime(700 * time.Millisecond)
+	assert.Equal(t, l2.Held, f.claim(f.read()).Lease, "it was renewed")
+	passTime(time.Second)
+	assert.Equal(t, l2.Won, f.claim(f.read()).Lease, "it has lapsed")
+	assert.Equal(t, l2.Lost, f.fill(holder, "late", time.Hour).Lease)
+}
+
+func TestDamagedKeysCanBeClaimedAtOnce(t *testing.T) {
+	f := newFixture(t, redistest.SharedCluster())
+	for name, damage := range map[string]func(){
+		"a lease with no TTL":   func() { f.rdb.Set(ctx, f.key, "Ltokentok0000000000000", 0) },
+		"a lease that is long":  func() { f.rdb.Set(ctx, f.key, "Ltokentok0000000000000", time.Hour) },
+		"a lease with no time":  func() { f.rdb.Set(ctx, f.key, "Ltokentok------------- and more", time.Second) },
+		"a lease that is short": func() { f.rdb.Set(ctx, f.key, "L", time.Second) },
+		"a hash":                func() { f.rdb.HSet(ctx, f.key, "a", "b") },
+	} {
+		f.rdb.Del(ctx, f.key)
+		damage()
+		require.Equal(t, l2.Won, f.claim(f.read()).Lease, name)
+	}
+}
+
+func TestScriptsSurviveBeingSentTwice(t *testing.T) {
+	redistest.OnBoth(t, func(t *testing.T, d redistest.Deployment) {
+		f := newFixture(t, d)
+		e := f.read()
+		dropped := f.proxy.Drop(faultproxy.ReplyTo("eval", f.key))
+		assert.Equal(t, l2.Won, f.claim(e).Lease, "it must know its own token")
+		<-dropped
+		dropped = f.proxy.Drop(faultproxy.ReplyTo("eval", f.key))
+		assert.Equal(t, l2.Ended, f.fill(e, "v1", time.Hour).Lease, "it must know its own value")
+		<-dropped
+	})
+}
+
+func TestAResentCommandDoesNotBringBackATagsVersion(t *testing.T) {
+	f := newFixture(t, redistest.SharedServer())
+	f.release(f.claim(f.read("other")), false) // loads the scripts
+	tagKey, e := f.TagPrefix()+"t", f.read("t")
+	var deleted string
+	f.proxy.Add(func(c faultproxy.Chunk) faultproxy.Action {
+		if deleted != "" || !faultproxy.ReplyTo(tagKey)(c) {
+			return faultproxy.Pass
+		}
+		deleted = f.rdb.GetDel(ctx, tagKey).Val()
+		return faultproxy.Close
+	})
+	f.claim(e)
+	require.NotEmpty(t, deleted)
+	assert.NotContains(t, []string{"", deleted}, f.rdb.Get(ctx, tagKey).Val())
+}
+
+func TestReadsMergeWhileOneIsInFlight(t *testing.T) {
+	server := redistest.Start(t)
+	f := newFixture(t, server)
+	send := func(key string) (*l2.Batch, *l2.Entry) {
+		require.NoError(t, f.rdb.Set(ctx, key, "value of "+key, 0).Err())
+		b, e := f.Batch(1), &l2.Entry{Key: key}
+		b.Read(e)
+		return b.Send(), e
+	}
+	held, release := f.proxy.Hold(faultproxy.ReplyTo("first"))
+	send("first")
+	<-held
+	queued := map[*l2.Batch]*l2.Entry{}
+	for i := range 50 {
+		b, e := send(strconv.Itoa(i))
+		queued[b] = e
+	}
+	release()
+	for b, e := range queued {
+		b.Wait()
+		assert.Equal(t, "value of "+e.Key, e.Raw)
+	}
+	assert.Equal(t, []int{1, 1}, []int{server.Calls("get"), server.Calls("mget")})
+}
+
+func TestLargeBatchesAcrossSlots(t *testing.T) {
+	redistest.OnBoth(t, func(t *testing.T, d redistest.Deployment) {
+		f := newFixture(t, d)
+		keys, entries := make([]string, 10_000), make([]l2.Entry, 10_000)
+		pipe, b := f.rdb.Pipeline(), f.Batch(len(keys))
+		for i := range keys {
+			keys[i] = f.key + l2.HashTag(strconv.Itoa(i%3000), strconv.Itoa(i))
+			pipe.Set(ctx, keys[i], i, time.Minute)
+			entries[i].Key = keys[i]
+			b.Read(&entries[i])
+		}
+		_, err := pipe.Exec(ctx)
+		require.NoError(t, err)
+		b.Send().Wait()
+		for i, e := range entries {
+			require.NoError(t, e.Err)
+			require.Equal(t, strconv.Itoa(i), e.Raw)
+		}
+
+		_, err = f.Delete(ctx, keys[:5000])
+		require.NoError(t, err)
+		assert.Equal(t, []int64{0, 1}, []int64{f.rdb.Exists(ctx, keys[4999]).Val(), f.rdb.Exists(ctx, keys[5000]).Val()})
+		require.NoError(t, f.DeleteAll(ctx, f.KeyPrefix("c")))
+		for _, server := range d.Primaries() {
+			assert.Empty(t, server.Admin.Keys(ctx, f.KeyPrefix("c")+"*").Val())
+		}
+	})
+}
+
+func TestDeleteAllCatchesKeysThatMoveDuringIt(t *testing.T) {
+	cluster := redistest.StartCluster(t, 0)
+	f := newFixture(t, cluster)
+	require.NoError(t, f.rdb.Set(ctx, f.key, "v", 0).Err())
+	owner := cluster.Owner(f.key).Addr
+	scan, scanned := faultproxy.Request("scan"), make(chan struct{}, 100)
+	f.proxy.Add(func(c faultproxy.Chunk) faultproxy.Action {
+		if faultproxy.ReplyTo("scan")(c) {
+			scanned <- struct{}{}
+		}
+		return faultproxy.Pass
+	})
+	held, release := f.proxy.Hold(func(c faultproxy.Chunk) bool { return c.Server == owner && scan(c) })
+	done := make(chan error)
+	go func() { done <- f.DeleteAll(ctx, f.KeyPrefix("c")) }()
+	<-held
+	<-scanned
+	<-scanned
+	cluster.MoveSlot(f.key, func() {}) // to a node that has been swept already
+	release()
+	require.NoError(t, <-done)
+	assert.Zero(t, f.rdb.Exists(ctx, f.key).Val())
+}
+
+func TestADeleteThatWasNeverSentIsAnError(t *testing.T) {
+	server := redistest.Start(t, "requirepass right")
+	rdb := redistest.Connect(t, server, func(o *redis.UniversalOptions) { o.Password = "wrong" })
+	store, err := l2.New(rdb, l2.Options{Prefix: "p", Timeout: 5 * time.Second, Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	defer store.Close()
+	failed, err := store.Delete(ctx, []string{"a", "b"})
+	assert.ErrorContains(t, err, "WRONGPASS")
+	assert.Equal(t, []int{0, 1}, failed)
+	assert.ErrorContains(t, store.Announce(ctx, []string{"a", "b"}), "WRONGPASS")
+}
