@@ -7,8 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/tiercache/tiercache/l2"
 )
 
 const (
@@ -63,7 +61,7 @@ func (s *subscriber) listen(ctx context.Context) {
 		err := s.Store.Listen(session, max(4*s.Timeout, time.Second), subscribed, s.apply)
 		hangUp(nil)
 		if ctx.Err() == nil && !lost.Swap(true) {
-			s.Logger.Warn("tiercache: subscription lost", "error", l2.Redact(err))
+			s.Logger.Warn("tiercache: subscription lost", "error", err)
 		}
 		if !pause(ctx, resubscribePause) {
 			return

@@ -44,7 +44,7 @@ func (s *Store) Listen(ctx context.Context, patience time.Duration, subscribed f
 	defer unconfirmed.Stop()
 
 	receive := func() {
-		pubsub := s.rdb.Subscribe(ctx, s.channel)
+		pubsub := s.route(s.head).client.Subscribe(ctx, s.channel)
 		defer context.AfterFunc(ctx, func() { _ = pubsub.Close() })() // only Close interrupts Receive
 		defer func() { _ = pubsub.Close() }()
 		for ctx.Err() == nil {
@@ -58,7 +58,7 @@ func (s *Store) Listen(ctx context.Context, patience time.Duration, subscribed f
 			default:
 				if err != nil {
 					s.noteDenial(err)
-					cancel(err)
+					cancel(Redact(err))
 				}
 			}
 		}

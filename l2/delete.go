@@ -34,7 +34,7 @@ func (s *Store) DeleteAll(ctx context.Context, keyPrefix string) error {
 	// resharding moves each key once, so it cannot escape them all.
 	const maxSweeps = 4
 	for range maxSweeps {
-		nodes, err := s.primaries(ctx)
+		nodes, err := s.primaries(ctx, 4*s.timeout) // go-redis may ask a dead node first
 		if err != nil {
 			return err
 		}

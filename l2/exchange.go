@@ -18,6 +18,9 @@ type command struct {
 // the empty slice given. What fails for a reason that a second try can mend goes
 // again through the application's client, which follows redirects.
 func (n *node) exchange(ctx context.Context, ops []*op, results []result) []result {
+	if n.witness.Load() == nil {
+		n.serves(ops[0].key)
+	}
 	results = slices.Grow(results, len(ops))[:len(ops)]
 	roundTrip(ctx, n.client, n.merge(ctx, ops), results)
 
@@ -166,7 +169,7 @@ func roundTrip(ctx context.Context, client redis.UniversalClient, commands []com
 }
 
 func (c command) unpack(results []result) {
-	r := result{err: c.Err()}
+	r := result{err: Redact(c.Err())}
 	// A key of the wrong type reads as absent, as it does in an MGET.
 	if r.err != nil && (errors.Is(r.err, redis.Nil) || redis.HasErrorPrefix(r.err, "WRONGTYPE")) {
 		r.err = nil

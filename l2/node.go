@@ -29,32 +29,36 @@ type node struct {
 	// prober is running, and only that prober clears it.
 	open     atomic.Bool
 	failures atomic.Int32 // since the last reply
+	// witness is a key that was routed here, by which the prober finds the shard.
+	witness atomic.Pointer[string]
+	// successor is the replica that has taken over, for as long as go-redis has not
+	// noticed. It asks random nodes for the slot map, and waits seconds on a frozen one.
+	successor atomic.Pointer[node]
 
-	mu         sync.Mutex // may be taken while a lane's mu is held
-	since      time.Time  // of the first of those failures
-	probing    bool
-	witnessKey string // a key that was last known to live here
+	mu      sync.Mutex // may be taken while a lane's mu is held
+	since   time.Time  // of the first of those failures
+	probing bool
 }
 
 func newNode(s *Store, addr string, client redis.UniversalClient) *node {
-	n := &node{store: s, addr: addr, client: client, created: time.Now(), witnessKey: s.head}
+	n := &node{store: s, addr: addr, client: client, created: time.Now()}
 	for i := range n.lanes {
 		n.lanes[i].node = n
 	}
 	return n
 }
 
-// unhealthy reports whether err says that a node cannot serve at all, rather than
-// that it objects to one command.
-func unhealthy(err error) bool {
-	return err != nil && (!refused(err) || redis.IsLoadingError(err) || redis.IsMasterDownError(err) ||
-		redis.IsReadOnlyError(err) || redis.IsAuthError(err) || redis.IsMaxClientsError(err))
-}
-
 // answered records a reply, even one that came too late for its caller.
 func (n *node) answered() {
 	if n.failures.Load() != 0 {
 		n.failures.Store(0)
+	}
+}
+
+// serves records that a key was routed here.
+func (n *node) serves(key string) {
+	if key != "" {
+		n.witness.Store(new(key))
 	}
 }
 
@@ -66,14 +70,12 @@ func (n *node) failed(err error, key string) {
 	if failures == 1 {
 		n.since = time.Now()
 	}
-	if key != "" {
-		n.witnessKey = key
-	}
+	n.serves(key)
 	// A replica answers reads, but with values that may have been invalidated.
 	sustained := failures >= breakerFailures && time.Since(n.since) >= breakerSilence
 	if (sustained || redis.IsReadOnlyError(err)) && !n.open.Swap(true) {
 		n.store.log.Warn("tiercache: Redis node is failing, going on without it",
-			"prefix", n.store.prefix, "node", n.addr, "error", Redact(err))
+			"prefix", n.store.prefix, "node", n.addr, "error", err)
 	}
 	if !n.probing {
 		n.probing = n.store.spawn(n.probe)
@@ -82,41 +84,60 @@ func (n *node) failed(err error, key string) {
 
 // probe tries the node until it answers or has lost its place in the cluster.
 func (n *node) probe() {
+	s := n.store
 	for {
-		if n.store.cluster != nil {
-			n.store.cluster.ReloadState(n.store.ctx)
+		if s.cluster != nil {
+			s.cluster.ReloadState(s.ctx)
 		}
 		select {
 		case <-time.After(probeInterval):
-		case <-n.store.ctx.Done():
+		case <-s.ctx.Done():
 			return
 		}
-		try := op{kind: opCommand, probe: true, node: n, args: []any{"ping"}}
-		if n == n.store.root {
-			try.args = []any{"getex", n.store.head} // which a replica refuses
+		key := s.head
+		if witness := n.witness.Load(); witness != nil {
+			key = *witness
 		}
-		healthy := !unhealthy(n.store.doOne(context.Background(), laneControl, try).err)
-		if n.endProbing(healthy) {
-			return
+		// A primary that was replaced may wake up and answer as if it had not been.
+		if !n.routedTo(key) || n.successor.Load() == nil && n.answers(key) {
+			break
 		}
 	}
-}
-
-func (n *node) endProbing(healthy bool) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if !healthy && n.serves(n.witnessKey) {
-		return false
-	}
 	n.probing = false
 	n.failures.Store(0)
+	n.witness.Store(nil)
+	n.successor.Store(nil)
 	if n.open.Swap(false) {
-		n.store.log.Info("tiercache: Redis node is back or replaced", "prefix", n.store.prefix, "node", n.addr)
+		s.log.Info("tiercache: Redis node is back or replaced", "prefix", s.prefix, "node", n.addr)
 	}
-	return true
 }
 
-func (n *node) serves(key string) bool {
+// answers sends a probe. If that fails on a cluster, it looks for a successor.
+func (n *node) answers(key string) bool {
+	s := n.store
+	try := func(target *node, args ...any) error {
+		return s.doOne(context.Background(), laneControl, op{kind: opCommand, probe: true, node: target, args: args}).err
+	}
+	// GETEX counts as a write, so only a primary accepts it.
+	if n == s.root {
+		return !unhealthy(try(n, "getex", s.head))
+	}
+	if !unhealthy(try(n, "ping")) {
+		return true
+	}
+	if client, err := s.cluster.SlaveForKey(s.noWait, key); err == nil {
+		if replica := s.nodeOf(client); replica != n && try(replica, "getex", key) == nil {
+			n.successor.Store(replica)
+			s.takeovers.Add(1)
+		}
+	}
+	return false
+}
+
+// routedTo reports whether go-redis takes the node to be key's primary.
+func (n *node) routedTo(key string) bool {
 	if n.store.cluster == nil {
 		return true
 	}
@@ -129,5 +150,5 @@ func (n *node) serves(key string) bool {
 
 // forgettable reports whether the node holds no state that a new one would lack.
 func (n *node) forgettable() bool {
-	return time.Since(n.created) > time.Minute && n.failures.Load() == 0 && !n.open.Load()
+	return time.Since(n.created) > time.Minute && n.failures.Load() == 0 && !n.open.Load() && n.successor.Load() == nil
 }

@@ -2,11 +2,8 @@ package l2
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync/atomic"
-
-	"github.com/redis/go-redis/v9"
 )
 
 type opKind uint8
@@ -116,10 +113,4 @@ func (s *Store) doOne(ctx context.Context, lane laneKind, o op) result {
 		return result{err: err}
 	}
 	return ops[0].result
-}
-
-// refused reports whether err is a reply from Redis, rather than the lack of one.
-func refused(err error) bool {
-	var reply redis.Error
-	return errors.As(err, &reply)
 }

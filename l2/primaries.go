@@ -4,25 +4,29 @@ import (
 	"context"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
 // Primaries remembers which server processes are the primaries.
 type Primaries struct {
-	runIDs map[string]string // by address
+	runIDs    map[string]string // by address
+	takeovers uint64
+	nodes     []*node
 }
 
 // Update asks the primaries who they are, and reports whether one has been
 // restarted, replaced or added since the last time that it answered.
 func (p *Primaries) Update(ctx context.Context, s *Store) (changed bool) {
-	nodes, err := s.primaries(ctx)
-	if err != nil {
-		return false
+	// go-redis may be stuck asking a frozen node for the list. Asking the old
+	// primaries instead finds that node out, and starts the search for its successor.
+	if nodes, err := s.primaries(ctx, s.timeout); err == nil {
+		p.nodes = nodes
 	}
 	runIDs := map[string]string{}
-	for i, r := range s.askEach(ctx, nodes, "info", "server") {
-		addr := nodes[i].addr
+	for i, r := range s.askEach(ctx, p.nodes, "info", "server") {
+		addr := p.nodes[i].addr
 		old, known := p.runIDs[addr]
 		switch {
 		case !unhealthy(r.err): // where INFO is refused, the address must do
@@ -34,7 +38,9 @@ func (p *Primaries) Update(ctx context.Context, s *Store) (changed bool) {
 			runIDs[addr] = old
 		}
 	}
-	p.runIDs = runIDs
+	takeovers := s.takeovers.Load()
+	changed = changed || takeovers != p.takeovers
+	p.runIDs, p.takeovers = runIDs, takeovers
 	return changed
 }
 
@@ -54,12 +60,11 @@ func (s *Store) askEach(ctx context.Context, nodes []*node, command ...any) []re
 }
 
 // primaries asks the cluster afresh which nodes are its primaries.
-func (s *Store) primaries(ctx context.Context) ([]*node, error) {
+func (s *Store) primaries(ctx context.Context, patience time.Duration) ([]*node, error) {
 	if s.cluster == nil {
 		return []*node{s.root}, nil
 	}
-	// go-redis may ask a dead node first, so this takes more than one exchange.
-	ctx, cancel := context.WithTimeoutCause(ctx, 4*s.timeout, ErrTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, ErrTimeout)
 	defer cancel()
 	var (
 		mu    sync.Mutex

@@ -31,7 +31,8 @@ local function call(command, ...)
 	if string.find(reply.err, 'WRONGTYPE') then
 		call('DEL', key)
 	elseif string.find(reply.err, 'executing the script') or string.find(reply.err, 'ACL') then
-		error('NOPERM <' .. command .. ' in a script>')
+		local what = string.find(reply.err, ' key') and 'key' or string.find(reply.err, 'channel') and 'channel'
+		error('NOPERM for the ' .. (what or "'" .. command .. "' command") .. ' in a script')
 	end
 	return redis.call(command, ...)
 end

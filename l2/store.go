@@ -13,19 +13,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-)
-
-// The ways in which an operation fails without a word from Redis.
-var (
-	ErrTimeout = errors.New("no reply from Redis in time")
-	ErrDown    = errors.New("breaker is open after repeated Redis failures")
-	ErrClosed  = errors.New("connection to Redis is closed")
 )
 
 // Options configures a Store. Every field is required.
@@ -55,8 +47,10 @@ type Store struct {
 	root  *node
 	nodes sync.Map // *redis.Client to *node
 
-	denials     sync.Map // the texts of the permission errors logged so far
-	denialCount atomic.Int32
+	// takeovers counts the replicas found to have replaced a failing primary.
+	takeovers atomic.Uint64
+
+	denials sync.Map // the missing grants logged so far
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
@@ -68,6 +62,7 @@ type Store struct {
 type clusterClient interface {
 	Options() *redis.ClusterOptions
 	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
+	SlaveForKey(ctx context.Context, key string) (*redis.Client, error)
 	ForEachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error
 	ReloadState(ctx context.Context)
 }
@@ -160,7 +155,11 @@ func (s *Store) route(key string) *node {
 	if err != nil {
 		return s.root
 	}
-	return s.nodeOf(client)
+	n := s.nodeOf(client)
+	if successor := n.successor.Load(); successor != nil {
+		return successor
+	}
+	return n
 }
 
 func (s *Store) nodeOf(client *redis.Client) *node {
@@ -176,29 +175,4 @@ func (s *Store) nodeOf(client *redis.Client) *node {
 		n, _ = s.nodes.LoadOrStore(client, newNode(s, client.Options().Addr, client))
 	}
 	return n.(*node)
-}
-
-// noteDenial logs each missing ACL grant once.
-func (s *Store) noteDenial(err error) {
-	const mostLogged = 32
-	if err == nil || !strings.Contains(err.Error(), "NOPERM") || s.denialCount.Load() >= mostLogged {
-		return
-	}
-	text := Redact(err)
-	if _, denial, inScript := strings.Cut(text, "NOPERM <"); inScript {
-		text, _, _ = strings.Cut(denial, ">") // the rest differs from script to script
-	} else if strings.Contains(text, " key") {
-		text = "access to the keys " + s.prefix + ":*" // some servers name each key
-	}
-	if _, logged := s.denials.LoadOrStore(text, true); !logged {
-		s.denialCount.Add(1)
-		s.log.Error("tiercache: the Redis user lacks a grant", "prefix", s.prefix, "denied", text)
-	}
-}
-
-// Redact returns a Redis error's text without the arguments that Redis echoes
-// for an unknown command, which could be a value or a password.
-func Redact(err error) string {
-	text, _, _ := strings.Cut(err.Error(), ", with args beginning with")
-	return text
 }

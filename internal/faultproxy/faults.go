@@ -51,19 +51,10 @@ func (p *Proxy) Apply(pick Filter, action Action) (heal func()) {
 	})
 }
 
-// BlackHole swallows traffic both ways. TCP cannot lose bytes and go on, so a
-// connection that has lost some stays dead after the healing.
+// BlackHole swallows traffic both ways. A connection that has had any stays dead
+// after the healing.
 func (p *Proxy) BlackHole(pick Filter) (heal func()) {
-	var healed atomic.Bool
-	var dead sync.Map
-	p.Add(func(c Chunk) Action {
-		if _, lost := dead.Load(c.Conn); lost || !healed.Load() && pick(c.Conn) {
-			dead.Store(c.Conn, true)
-			return Swallow
-		}
-		return Pass
-	})
-	return func() { healed.Store(true) }
+	return p.Apply(pick, Swallow)
 }
 
 // Stall holds traffic back, and delivers it all when it is healed.
@@ -134,10 +125,12 @@ func (p *Proxy) Drop(match Match) (dropped <-chan struct{}) {
 func (p *Proxy) once(match Match, act func() Action) <-chan struct{} {
 	matched := make(chan struct{})
 	var used atomic.Bool
-	p.Add(func(c Chunk) Action {
+	remove := make(chan func(), 1)
+	remove <- p.Add(func(c Chunk) Action {
 		if used.Load() || !match(c) || used.Swap(true) {
 			return Pass
 		}
+		(<-remove)()
 		close(matched)
 		return act()
 	})

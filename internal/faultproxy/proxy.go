@@ -38,10 +38,10 @@ func New(t interface{ Cleanup(func()) }) *Proxy {
 
 // Conn is one client connection.
 type Conn struct {
-	Server         string // the address that the client asked for
-	client, server net.Conn
-	subscriber     atomic.Bool
-	lastRequest    atomic.Pointer[[]byte]
+	Server           string // the address that the client asked for
+	client, server   net.Conn
+	subscriber, dead atomic.Bool
+	lastRequest      atomic.Pointer[[]byte]
 }
 
 // Chunk is what one read of a connection returned.
@@ -57,7 +57,7 @@ type Action int
 // The actions.
 const (
 	Pass    Action = iota
-	Swallow        // drop it, and keep the connection
+	Swallow        // drop it and all that follows, as TCP cannot lose bytes and go on
 	Close          // drop it, and cut the connection
 	Dribble        // pass it on, a few bytes at a time
 )
@@ -144,6 +144,7 @@ func (p *Proxy) pump(c *Conn, from, to net.Conn, reply bool) {
 				data = data[n:]
 			}
 		case Swallow:
+			c.dead.Store(true)
 		case Close:
 			return
 		}
@@ -154,6 +155,9 @@ func (p *Proxy) pump(c *Conn, from, to net.Conn, reply bool) {
 }
 
 func (p *Proxy) decide(chunk Chunk) Action {
+	if chunk.dead.Load() {
+		return Swallow
+	}
 	p.mu.Lock()
 	rules := p.rules
 	p.mu.Unlock()

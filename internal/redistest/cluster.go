@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
@@ -39,8 +40,12 @@ func StartCluster(t T, replicas int, settings ...string) *Cluster {
 		id := c.Nodes[i].Do("cluster", "myid").(string)
 		await(t, "a replica to join", func() bool { return replica.Admin.ClusterReplicate(context.Background(), id).Err() == nil })
 	}
-	for _, replica := range c.Nodes[shards:] {
+	for i, replica := range c.Nodes[shards:] {
 		replica.awaitSync()
+		// Other nodes call a replica "loading" until they hear that it has replicated something.
+		c.Nodes[i].Do("flushall")
+		c.Nodes[i].AwaitReplication(replica)
+		replica.Do("publish", "news", "")
 	}
 	for _, node := range c.Nodes {
 		await(t, "the cluster to form", func() bool {
@@ -107,6 +112,26 @@ func (c *Cluster) MoveSlot(key string, midway func()) {
 	to.Do("cluster", "setslot", slot, "node", toID)
 	for _, node := range all {
 		node.Do("cluster", "setslot", slot, "node", toID)
+	}
+}
+
+// HandOver makes a primary and its replica change places, with no loss of writes.
+func (c *Cluster) HandOver(primary *Server) {
+	c.t.Helper()
+	replica := c.Nodes[(slices.Index(c.Nodes, primary)+shards)%len(c.Nodes)]
+	await(c.t, "a failover", func() bool {
+		if replica.Info("role") != "master" {
+			replica.Admin.ClusterFailover(context.Background()) // it may be refused for now
+			time.Sleep(200 * time.Millisecond)
+		}
+		return replica.Info("role") == "master"
+	})
+	primary.awaitSync()
+	id := replica.Do("cluster", "myid").(string)
+	for _, node := range c.Nodes {
+		await(c.t, "the news to spread", func() bool {
+			return strings.Contains(node.Admin.ClusterNodes(context.Background()).Val(), "slave "+id)
+		})
 	}
 }
 

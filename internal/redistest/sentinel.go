@@ -44,3 +44,9 @@ func (g *Sentinel) Primaries() []*Server { return primaries([]*Server{g.Primary,
 
 // Failover is an operator's SENTINEL FAILOVER. It does not wait for the result.
 func (g *Sentinel) Failover() { g.Sentinel.Do("sentinel", "failover", masterName) }
+
+// Leader returns the address that Sentinel gives clients for the primary.
+func (g *Sentinel) Leader() string {
+	addr := g.Sentinel.Do("sentinel", "get-master-addr-by-name", masterName).([]any)
+	return fmt.Sprint(addr[0], ":", addr[1])
+}

@@ -127,6 +127,11 @@ func (s *Server) Restart() {
 	require.NoError(s.t, s.run())
 }
 
+// ForgetSnapshot removes what SAVE wrote, so that the next start is empty.
+func (s *Server) ForgetSnapshot() {
+	require.NoError(s.t, os.RemoveAll(filepath.Join(s.dir, "dump.rdb")))
+}
+
 // Freeze stops the process with SIGSTOP. Its port still accepts connections.
 func (s *Server) Freeze() { require.NoError(s.t, s.process.Process.Signal(syscall.SIGSTOP)) }
 

@@ -1,0 +1,7 @@
+// Package history holds the history checker: a test in which several Clients use
+// every read and write on a versioned source while a seeded schedule injects faults,
+// and each read is checked against the promises of no stale read and of equal values.
+//
+// `make test` runs it for seconds, `make soak` for longer, and `make mutants` shows
+// that it fails when a mechanism is removed.
+package history

@@ -1,0 +1,229 @@
+package history
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/tiercache/tiercache/internal/faultproxy"
+	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/invalidation"
+	"github.com/tiercache/tiercache/tier"
+)
+
+// The bounds are short, so that a value which outlives one is caught before the
+// next write hides it.
+const (
+	redisTimeout    = 150 * time.Millisecond
+	maxStaleness    = 200 * time.Millisecond
+	outageStaleness = 700 * time.Millisecond
+)
+
+// A process is one Client, with what the checker knows about it.
+type process struct {
+	*world
+	id     int
+	client *tier.Client
+	cache  *tier.Cache[int64, value]
+	proxy  *faultproxy.Proxy
+
+	own        [keyCount]atomic.Int64 // the versions that it has invalidated itself
+	lastOutage span                   // in which it may have been unable to reach Redis
+
+	mu     sync.Mutex
+	queued map[int64]int64 // by key, the versions for which it got ErrQueued
+}
+
+// A span is a stretch of time whose end may not be known yet.
+type span struct{ end atomic.Pointer[time.Time] }
+
+func (s *span) open() (closeIt func()) {
+	s.end.Store(new(time.Now().Add(time.Hour)))
+	return func() { s.end.Store(new(time.Now())) }
+}
+
+func (s *span) reaches(t time.Time) bool {
+	end := s.end.Load()
+	return end != nil && !end.Before(t)
+}
+
+func (w *world) newProcess(id int) *process {
+	p := &process{world: w, id: id, proxy: faultproxy.New(w.t), queued: map[int64]int64{}}
+	var err error
+	p.client, err = tier.NewClient(tier.ClientConfig{
+		Redis: redistest.Connect(w.t, w.redis, p.proxy.Route), Prefix: prefix, Logger: slog.New(slog.DiscardHandler),
+		RedisTimeout: redisTimeout, MaxStaleness: maxStaleness, OutageStaleness: outageStaleness,
+		L1MaxBytes: []int64{0, 0, 24 << 10}[id], // one of them evicts
+	})
+	require.NoError(w.t, err)
+	cfg := tier.Config[int64, value]{
+		Name: "value", TTL: 2 * time.Second, Load: w.ledger.load, LoadMany: w.ledger.loadMany, Tags: tagsOf,
+		TTLFor: func(key int64, _ value) time.Duration {
+			return []time.Duration{100 * time.Millisecond, time.Hour, time.Hour}[key%3]
+		},
+	}
+	if id > 0 {
+		cfg.StaleIfError, cfg.SoftTimeout = 5*time.Second, 3*time.Millisecond
+	}
+	p.cache, err = tier.New(p.client, cfg)
+	require.NoError(w.t, err)
+	return p
+}
+
+// read makes one call, and checks each key of it.
+func (p *process) read(ctx context.Context, r *rand.Rand) {
+	keys, own := make([]int64, 1, 8), make([]int64, 0, 8)
+	kind := r.IntN(8)
+	if kind < 2 {
+		keys = keys[:8]
+	}
+	for i := range keys {
+		keys[i] = r.Int64N(keyCount)
+		own = append(own, p.own[keys[i]].Load())
+	}
+
+	start := time.Now()
+	values, complete, err := p.call(ctx, kind, keys)
+	deadline, _ := ctx.Deadline()
+	if err != nil && !errors.Is(err, errFlaky) && ctx.Err() == nil && time.Now().Before(deadline) {
+		p.violation("process %d: read %d failed: %v", p.id, kind, err)
+	}
+	if p.lastRollback.reaches(start) {
+		return
+	}
+	bound := maxStaleness
+	if p.lastOutage.reaches(start) {
+		bound = outageStaleness
+	}
+	for i, key := range keys {
+		if got, found := values[key]; (found || complete) && !slices.Contains(keys[:i], key) {
+			floor := max(own[i], p.ledger.deliveredBefore(key, start.Add(-bound)))
+			if err := p.ledger.verify(key, floor, got, found); err != nil {
+				p.violation("process %d: read %d: %v (its own: %d, bound: %v)", p.id, kind, err, own[i], bound)
+			}
+			p.reads.Add(1)
+		}
+	}
+}
+
+// call reports whether a key that is left out is known to be absent.
+func (p *process) call(ctx context.Context, kind int, keys []int64) (values map[int64]value, complete bool, err error) {
+	key := keys[0]
+	var one value
+	switch kind {
+	case 0:
+		values, err = p.cache.GetMany(ctx, keys)
+		return values, err == nil, err
+	case 1:
+		items, err := p.cache.GetItems(ctx, keys)
+		values = map[int64]value{}
+		for key, item := range items {
+			values[key] = item.Value
+		}
+		return values, err == nil, err
+	case 2:
+		var found bool
+		if one, found, err = p.cache.Peek(ctx, key); !found {
+			return nil, false, err
+		}
+	case 3:
+		one, err = p.cache.GetOrLoad(ctx, key, func(ctx context.Context) (value, error) { return p.ledger.load(ctx, key) })
+	case 4:
+		var item tier.Item[value]
+		item, err = p.cache.GetItem(ctx, key)
+		one = item.Value
+	default:
+		one, err = p.cache.Get(ctx, key)
+	}
+	switch {
+	case errors.Is(err, tier.ErrNotFound):
+		return nil, true, nil
+	case err != nil:
+		return nil, false, err
+	}
+	return map[int64]value{key: one}, true, nil
+}
+
+// write changes a key, or its group, and invalidates it in one of the ways there are.
+func (p *process) write(ctx context.Context, r *rand.Rand, key int64) {
+	kind, keys := r.IntN(100), []int64{key}
+	if kind < 10 {
+		keys = keys[:0]
+		for key %= groupCount; key < keyCount; key += groupCount {
+			keys = append(keys, key)
+		}
+	}
+	values, present := map[int64]value{}, true
+	for _, key := range keys {
+		p.ledger[key].writing.Lock()
+		defer p.ledger[key].writing.Unlock()
+		values[key] = valueOf(key, p.ledger[key].version.Add(1))
+		present = present && !absentAt(values[key].Version)
+	}
+
+	var err error
+	local := true
+	switch {
+	case kind == 0:
+		err = p.cache.Clear(ctx)
+	case kind < 6:
+		err = p.client.PublishTags(ctx, tagsOf(keys[0])...)
+	case kind < 10 && present:
+		err = p.cache.SetMany(ctx, values)
+	case kind < 10 || kind >= 50 || !present:
+		err = p.cache.Publish(ctx, keys...)
+	case kind < 35:
+		err = p.cache.Set(ctx, key, values[key])
+	case p.viaHelper(ctx, key):
+		local = false
+	default:
+		err = p.cache.Publish(ctx, key)
+	}
+	p.writes.Add(1)
+	p.record(values, local, err)
+}
+
+// viaHelper reports false if it did not deliver.
+func (p *process) viaHelper(ctx context.Context, key int64) bool {
+	// Nothing publishes the helper's invalidations again after a rollback.
+	if !p.helperAllowed.TryRLock() {
+		return false
+	}
+	defer p.helperAllowed.RUnlock()
+	ctx, cancel := context.WithTimeout(ctx, redisTimeout)
+	defer cancel()
+	m := invalidation.Message{Prefix: prefix, Cache: "value", Keys: []string{strconv.FormatInt(key, 10)}}
+	return invalidation.Publish(ctx, p.helper, m) == nil
+}
+
+func (p *process) record(values map[int64]value, local bool, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for key, v := range values {
+		if local {
+			p.own[key].Store(v.Version)
+		}
+		switch {
+		case err == nil:
+			p.ledger.recordDelivery(key, v.Version)
+		case errors.Is(err, tier.ErrQueued):
+			p.queued[key] = v.Version
+		default:
+			p.violation("process %d: a write failed: %v", p.id, err)
+		}
+	}
+	if len(p.queued) > 0 && p.client.Stats().Queued == 0 {
+		for key, version := range p.queued {
+			p.ledger.recordDelivery(key, version)
+		}
+		clear(p.queued)
+	}
+}
