@@ -116,24 +116,41 @@ func (n *node) probe() {
 
 // answers sends a probe. If that fails on a cluster, it looks for a successor.
 func (n *node) answers(key string) bool {
-	s := n.store
-	try := func(target *node, args ...any) error {
-		return s.doOne(context.Background(), laneControl, op{kind: opCommand, probe: true, node: target, args: args}).err
+	if n == n.store.root {
+		return !unhealthy(n.try("getex", n.store.head)) // which a replica refuses
 	}
-	// GETEX counts as a write, so only a primary accepts it.
-	if n == s.root {
-		return !unhealthy(try(n, "getex", s.head))
-	}
-	if !unhealthy(try(n, "ping")) {
+	if !unhealthy(n.try("ping")) {
 		return true
 	}
-	if client, err := s.cluster.SlaveForKey(s.noWait, key); err == nil {
-		if replica := s.nodeOf(client); replica != n && try(replica, "getex", key) == nil {
-			n.successor.Store(replica)
+	n.seekSuccessor(key)
+	return false
+}
+
+// seekSuccessor asks one other member of the cluster, at random, who serves key.
+func (n *node) seekSuccessor(key string) {
+	s := n.store
+	members := s.members.Load()
+	if members == nil {
+		return
+	}
+	for addr, client := range *members {
+		if addr == n.addr {
+			continue
+		}
+		err := s.nodeOf(client).try("getex", key)
+		if owner, moved := redis.IsMovedError(err); moved && owner != n.addr {
+			client, err = (*members)[owner], nil
+		}
+		if err == nil && client != nil {
+			n.successor.Store(s.nodeOf(client))
 			s.takeovers.Add(1)
 		}
+		return
 	}
-	return false
+}
+
+func (n *node) try(command ...any) error {
+	return n.store.doOne(context.Background(), laneControl, op{kind: opCommand, probe: true, node: n, args: command}).err
 }
 
 // routedTo reports whether go-redis takes the node to be key's primary.

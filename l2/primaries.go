@@ -2,6 +2,8 @@ package l2
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -14,6 +16,7 @@ type Primaries struct {
 	runIDs    map[string]string // by address
 	takeovers uint64
 	nodes     []*node
+	listed    time.Time // when the Store's members were
 }
 
 // Update asks the primaries who they are, and reports whether one has been
@@ -23,6 +26,7 @@ func (p *Primaries) Update(ctx context.Context, s *Store) (changed bool) {
 	// primaries instead finds that node out, and starts the search for its successor.
 	if nodes, err := s.primaries(ctx, s.timeout); err == nil {
 		p.nodes = nodes
+		p.listMembers(ctx, s)
 	}
 	runIDs := map[string]string{}
 	for i, r := range s.askEach(ctx, p.nodes, "info", "server") {
@@ -42,6 +46,16 @@ func (p *Primaries) Update(ctx context.Context, s *Store) (changed bool) {
 	changed = changed || takeovers != p.takeovers
 	p.runIDs, p.takeovers = runIDs, takeovers
 	return changed
+}
+
+// listMembers now and then notes the replicas too, of which one may be a successor.
+func (p *Primaries) listMembers(ctx context.Context, s *Store) {
+	if s.cluster != nil && time.Since(p.listed) > time.Minute {
+		if members, err := s.list(ctx, s.timeout, s.cluster.ForEachShard); err == nil {
+			s.members.Store(&members)
+			p.listed = time.Now()
+		}
+	}
 }
 
 func (s *Store) askEach(ctx context.Context, nodes []*node, command ...any) []result {
@@ -64,18 +78,28 @@ func (s *Store) primaries(ctx context.Context, patience time.Duration) ([]*node,
 	if s.cluster == nil {
 		return []*node{s.root}, nil
 	}
+	clients, err := s.list(ctx, patience, s.cluster.ForEachMaster)
+	var nodes []*node
+	for _, addr := range slices.Sorted(maps.Keys(clients)) {
+		nodes = append(nodes, s.nodeOf(clients[addr]))
+	}
+	return nodes, err
+}
+
+// list puts a time limit on one of go-redis's ForEach methods, which fetch the slot map.
+func (s *Store) list(
+	ctx context.Context, patience time.Duration,
+	forEach func(context.Context, func(context.Context, *redis.Client) error) error,
+) (map[string]*redis.Client, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, ErrTimeout)
 	defer cancel()
-	var (
-		mu    sync.Mutex
-		nodes []*node
-		done  = make(chan error, 1)
-	)
+	var mu sync.Mutex
+	clients, done := map[string]*redis.Client{}, make(chan error, 1)
 	if !s.spawn(func() {
-		done <- s.cluster.ForEachMaster(ctx, func(_ context.Context, client *redis.Client) error {
+		done <- forEach(ctx, func(_ context.Context, client *redis.Client) error {
 			mu.Lock()
 			defer mu.Unlock()
-			nodes = append(nodes, s.nodeOf(client))
+			clients[client.Options().Addr] = client
 			return nil
 		})
 	}) {
@@ -83,7 +107,7 @@ func (s *Store) primaries(ctx context.Context, patience time.Duration) ([]*node,
 	}
 	select {
 	case err := <-done:
-		return nodes, err
+		return clients, err
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}

@@ -47,6 +47,8 @@ type Store struct {
 	root  *node
 	nodes sync.Map // *redis.Client to *node
 
+	// members are the cluster's primaries and replicas by address, as last listed.
+	members atomic.Pointer[map[string]*redis.Client]
 	// takeovers counts the replicas found to have replaced a failing primary.
 	takeovers atomic.Uint64
 
@@ -62,7 +64,7 @@ type Store struct {
 type clusterClient interface {
 	Options() *redis.ClusterOptions
 	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
-	SlaveForKey(ctx context.Context, key string) (*redis.Client, error)
+	ForEachShard(ctx context.Context, fn func(context.Context, *redis.Client) error) error
 	ForEachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error
 	ReloadState(ctx context.Context)
 }

@@ -2,6 +2,7 @@ package redistest
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -42,17 +43,20 @@ func StartCluster(t T, replicas int, settings ...string) *Cluster {
 	}
 	for i, replica := range c.Nodes[shards:] {
 		replica.awaitSync()
-		// Other nodes call a replica "loading" until they hear that it has replicated something.
-		c.Nodes[i].Do("flushall")
-		c.Nodes[i].AwaitReplication(replica)
-		replica.Do("publish", "news", "")
+		c.Nodes[i].Do("flushall") // a replica is "loading" until it has replicated something
 	}
 	for _, node := range c.Nodes {
 		await(t, "the cluster to form", func() bool {
 			ctx := context.Background()
-			info, nodes := node.Admin.ClusterInfo(ctx).Val(), node.Admin.ClusterNodes(ctx).Val()
-			return strings.Contains(info, "cluster_state:ok") && strings.Contains(info, "cluster_slots_ok:16384") &&
-				strings.Count(nodes, "slave") == shards*replicas
+			for _, replica := range c.Nodes[shards:] {
+				replica.Do("publish", "news", "") // any message carries its offset
+			}
+			info, listed := node.Admin.ClusterInfo(ctx).Val(), 0
+			for _, slots := range node.Admin.ClusterSlots(ctx).Val() {
+				listed += len(slots.Nodes)
+			}
+			return strings.Contains(info, "cluster_state:ok") && listed == len(c.Nodes) &&
+				!strings.Contains(fmt.Sprint(node.Admin.ClusterShards(ctx).Val()), "loading")
 		})
 	}
 	return c
