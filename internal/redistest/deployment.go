@@ -44,9 +44,7 @@ func Prefix() string { return "t" + rand.Text()[:10] }
 func Main(m *testing.M) {
 	redis.SetLogger(quiet{})
 	m.Run()
-	for _, cleanup := range slices.Backward(wholeRun.cleanups) {
-		cleanup()
-	}
+	wholeRun.Close()
 }
 
 // The deployments that a package's tests share. Such tests keep to a Prefix, and do
@@ -62,22 +60,36 @@ func OnBoth(t *testing.T, test func(*testing.T, Deployment)) {
 	t.Run("cluster", func(t *testing.T) { test(t, SharedCluster()) })
 }
 
-var wholeRun = &run{}
+var wholeRun = new(Scope)
 
-// run is a T that lasts as long as the test binary.
-type run struct {
+// Scope is a T for what outlives one test, or is no test. A failure panics.
+type Scope struct {
 	mu       sync.Mutex
 	cleanups []func()
 }
 
-func (*run) Helper()                           {}
-func (*run) FailNow()                          { panic("a shared Redis deployment failed") }
-func (*run) Errorf(format string, args ...any) { fmt.Fprintf(os.Stderr, format, args...) }
+// Helper implements T.
+func (*Scope) Helper() {}
 
-func (r *run) Cleanup(cleanup func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.cleanups = append(r.cleanups, cleanup)
+// FailNow implements T.
+func (*Scope) FailNow() { panic("a Redis deployment failed") }
+
+// Errorf implements T.
+func (*Scope) Errorf(format string, args ...any) { fmt.Fprintf(os.Stderr, format, args...) }
+
+// Cleanup implements T.
+func (s *Scope) Cleanup(cleanup func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cleanups = append(s.cleanups, cleanup)
+}
+
+// Close runs the cleanups, last first.
+func (s *Scope) Close() {
+	for _, cleanup := range slices.Backward(s.cleanups) {
+		cleanup()
+	}
+	s.cleanups = nil
 }
 
 // quiet keeps go-redis from logging the faults that tests cause on purpose.

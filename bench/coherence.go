@@ -1,0 +1,106 @@
+package main
+
+import (
+	"context"
+	"runtime"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/tiercache/tiercache/tier"
+)
+
+func coherenceScenarios(deployments []deployment) (scenarios []scenario) {
+	for _, d := range deployments {
+		scenarios = append(scenarios,
+			scenario{"PublishToDrop/" + d.name, func(t *trial) { publishLatency(t, d) }},
+			scenario{"PublishBatches/" + d.name, func(t *trial) { publishThroughput(t, d) }},
+		)
+	}
+	cluster := deployments[1]
+	return append(scenarios,
+		scenario{"UntouchedKeys/10k-publishes-a-second", func(t *trial) { bystanders(t, cluster) }},
+		scenario{"Stampede/last-caller-after-load", func(t *trial) { stampede(t, cluster) }},
+	)
+}
+
+// twoProcesses returns a writer, and a reader on another Client.
+func twoProcesses(t *trial, d deployment) (writer, reader *tier.Cache[string, product], heard func() uint64) {
+	s := setup[string]{redis: d, prefix: "p", entries: 20_000, spell: asIs}
+	_, writer = openTiercache(t, s, true)
+	client, reader := openTiercache(t, s, true)
+	return writer, reader, func() uint64 { return client.Stats().Invalidations }
+}
+
+// publishLatency times a Publish from its start until the other L1 lacks the key.
+func publishLatency(t *trial, d deployment) {
+	writer, reader, _ := twoProcesses(t, d)
+	// With a context that has ended, a Get succeeds only from L1.
+	onlyL1, cancel := context.WithCancel(ctx)
+	cancel()
+	for range *rounds {
+		latencies := make([]time.Duration, 500)
+		for i := range latencies {
+			got(reader.Get(ctx, "k"))
+			start := time.Now()
+			must(writer.Publish(ctx, "k"))
+			for _, err := reader.Get(onlyL1, "k"); err == nil; _, err = reader.Get(onlyL1, "k") {
+				runtime.Gosched()
+			}
+			latencies[i] = time.Since(start)
+		}
+		t.report(tiercache, float64(percentile(latencies, 0.99)), "p99-ns")
+	}
+}
+
+func publishThroughput(t *trial, d deployment) {
+	writer, _, heard := twoProcesses(t, d)
+	keys := stringKeys(tiercache, 100_000)
+	for range *rounds {
+		want, start := heard()+uint64(len(keys)), time.Now()
+		together(2, func(half int) {
+			for i := half * 1000; i < len(keys); i += 2000 {
+				must(writer.Publish(ctx, keys[i:i+1000]...))
+			}
+		})
+		for heard() < want {
+			time.Sleep(100 * time.Microsecond)
+		}
+		t.report(tiercache, float64(len(keys))/time.Since(start).Seconds(), "keys/s")
+	}
+}
+
+func bystanders(t *trial, d deployment) {
+	writer, reader, _ := twoProcesses(t, d)
+	keys := stringKeys(tiercache, 10_000)
+	got(reader.GetMany(ctx, keys))
+	for range *rounds {
+		hits := reader.Stats().L1Hits
+		atRate(10_000, time.Second, func(n int, _ time.Time) {
+			must(writer.Publish(ctx, "other"+strconv.Itoa(n)))
+			got(reader.Get(ctx, keys[n]))
+		})
+		t.report(tiercache, 100*float64(reader.Stats().L1Hits-hits)/float64(len(keys)), "%-hits")
+	}
+}
+
+// stampede sends 5,000 callers over 8 instances to one cold key.
+func stampede(t *trial, d deployment) {
+	const loadTime = 100 * time.Millisecond
+	for _, library := range []string{tiercache, rueidisAside} {
+		var loads atomic.Int64
+		var loaded atomic.Pointer[time.Time]
+		var instances []instance[string]
+		for range 8 {
+			instances = append(instances, open(t, library, setup[string]{
+				redis: d, entries: 1000, spell: asIs, loadTime: loadTime,
+				onLoad: func(keys int) { loads.Add(int64(keys)); loaded.Store(new(time.Now())) },
+			}))
+		}
+		for _, key := range stringKeys(library, *rounds) {
+			together(5000, func(i int) { got(instances[i%8].get(key)) })
+			t.report(library, float64(time.Since(*loaded.Load())), "ns")
+			t.report(library, float64(loads.Swap(0)), "loads")
+		}
+	}
+}
