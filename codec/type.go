@@ -52,17 +52,23 @@ func (t *Type[V]) Encode(v V) (payload string, err error) {
 
 // Stored is a decoded value that callers get copies of. It is never changed.
 type Stored[V any] struct {
-	value   V      // zero if the Type decodes each copy
-	payload string // empty unless it does
+	value   V       // zero if the Type decodes each copy
+	payload *string // nil unless it does
 }
+
+// Shared returns s's value itself, for a Type that Shares.
+func (s *Stored[V]) Shared() *V { return &s.value }
+
+// Shares reports whether assigning a stored value is all the copying that it needs.
+func (t *Type[V]) Shares() bool { return t.copier == nil && !t.decodes }
 
 // Decode fills the zero Stored s from a payload, and returns an estimate of the
 // heap bytes that s then refers to.
 func (t *Type[V]) Decode(payload string, s *Stored[V]) (heapBytes int64, err error) {
 	if t.decodes {
-		s.payload = strings.Clone(payload)
+		s.payload = new(strings.Clone(payload))
 		_, err := t.decode(payload)
-		return Allocated(len(payload)), err
+		return Allocated(len(payload)) + int64(unsafe.Sizeof(payload)), err
 	}
 	if err := t.unmarshal(payload, &s.value); err != nil {
 		return 0, err
@@ -75,11 +81,11 @@ func (t *Type[V]) Decode(payload string, s *Stored[V]) (heapBytes int64, err err
 }
 
 // Copy returns s's value, in a form that its receiver may change.
-func (t *Type[V]) Copy(s *Stored[V]) (V, error) {
+func (t *Type[V]) Copy(s *Stored[V]) (v V, err error) {
 	if t.decodes {
-		return t.decode(s.payload)
+		return t.decode(*s.payload)
 	}
-	v := s.value
+	v = s.value
 	if t.copier != nil {
 		t.copier.detach(unsafe.Pointer(&v))
 	}

@@ -96,7 +96,7 @@ func TestTablesShareOneBudget(t *testing.T) {
 		require.LessOrEqual(t, first.store.Bytes(), int64(budget+budget/10))
 	}
 	first.store.settle()
-	assert.InDelta(t, 0.92*budget, first.store.Bytes(), 0.08*budget)
+	assert.InDelta(t, 0.9*budget, first.store.Bytes(), 0.1*budget)
 
 	put(first, -1, 0, budget)
 	assert.Nil(t, first.Get(-1), "an entry larger than the budget")

@@ -18,23 +18,32 @@ import (
 const (
 	// windowShare is the part of the budget, as a divisor, in which entries stay
 	// whatever their frequency.
-	windowShare = 4
+	windowShare = 6
 	// epochsPerTurnover is how many epochs pass while a budget's worth is put.
-	epochsPerTurnover = 32
+	epochsPerTurnover = 8
 
-	countersPerEntry = 8
-	bytesPerCounter  = 4         // in ristretto's sketch and doorkeeper
+	countersPerEntry = 16
+	countersPerGhost = 4
+	bytesPerCounter  = 5         // in ristretto's sketch and doorkeeper, and in ghosts
 	policyFixedBytes = 300 << 10 // ristretto's queues and shards
 )
 
 // A resident is an entry of any table, as the Store sees it.
 type resident interface {
-	weight() (id uint64, bytes int64)
+	weigh() weight
+	wasHit() bool
+	present() bool
 	// leave takes the entry out of its table, and reports whether it was there.
 	leave() bool
-	// dropped reports whether it is known to have left.
-	dropped() bool
 }
+
+// A weight is all that the policy knows of an entry.
+type weight struct {
+	id    uint64 // the same for every entry of one name, so frequency outlives values
+	bytes int64
+}
+
+func (w *weight) weigh() weight { return *w }
 
 // Store is the memory budget that tables share.
 //
@@ -42,8 +51,8 @@ type resident interface {
 type Store struct {
 	budget int64
 
-	// epoch advances as entries are put. An entry reports one hit per epoch to
-	// the policy, so hits cost nothing extra while nothing competes for room.
+	// epoch advances as entries are put, and is odd. An entry reports one hit per epoch
+	// to the policy, so hits cost nothing extra while nothing competes for room.
 	epoch atomic.Uint32
 	_     [64]byte // every hit reads epoch: keep it apart from what puts write
 
@@ -56,15 +65,24 @@ type Store struct {
 	window      []resident // oldest first
 	windowBytes int64      // at most budget/windowShare
 	epochBytes  int64      // put in this epoch
+	closed      bool
+
 	// policy is made when the window first overflows: an idle process does not pay
 	// for it, and its sketch can be sized to the entries at hand. It is used only
 	// under mu, because ristretto panics if it is closed during a call.
 	policy *ristretto.Cache[uint64, resident]
-	closed bool
+	room   int64 // the policy's share of the budget
+	// ghosts has a mark of each key that has left the window lately. A newer key
+	// simply takes the slot of an older one.
+	ghosts []uint16
 }
 
 // NewStore returns a Store that holds about budget bytes of heap.
-func NewStore(budget int64) *Store { return &Store{budget: budget} }
+func NewStore(budget int64) *Store {
+	s := &Store{budget: budget}
+	s.epoch.Store(1)
+	return s
+}
 
 // Bytes estimates the heap that entries take.
 func (s *Store) Bytes() int64 { return s.bytes.Load() }
@@ -81,27 +99,27 @@ func (s *Store) Close() {
 		s.release(r)
 	}
 	s.policy.Close()
-	s.window, s.policy = nil, nil
+	s.window, s.policy, s.ghosts = nil, nil, nil
 }
 
 // admit takes charge of an entry that has just entered its table.
 func (s *Store) admit(r resident) {
-	id, size := r.weight()
-	s.bytes.Add(size)
+	w := r.weigh()
+	s.bytes.Add(w.bytes)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed || size > s.budget {
+	if s.closed || w.bytes > s.budget {
 		s.release(r)
 		return
 	}
-	s.policy.Get(id) // the miss that led here counts as a use
-	if s.epochBytes += size; s.epochBytes > s.budget/epochsPerTurnover {
+	s.policy.Get(w.id) // the miss that led here counts as a use
+	if s.epochBytes += w.bytes; s.epochBytes > s.budget/epochsPerTurnover {
 		s.epochBytes = 0
-		s.epoch.Add(1)
+		s.epoch.Add(2)
 	}
 	s.window = append(s.window, r)
-	s.windowBytes += size
+	s.windowBytes += w.bytes
 	for s.windowBytes > s.budget/windowShare {
 		s.promoteOldestLocked()
 	}
@@ -109,30 +127,37 @@ func (s *Store) admit(r resident) {
 
 func (s *Store) promoteOldestLocked() {
 	if s.policy == nil {
-		s.policy = s.newPolicy(s.windowBytes / int64(len(s.window)))
+		s.startPolicyLocked(s.windowBytes / int64(len(s.window)))
 	}
 	r := s.window[0]
 	s.window[0] = nil
 	s.window = s.window[1:]
-	id, size := r.weight()
-	s.windowBytes -= size
+	w := r.weigh()
+	s.windowBytes -= w.bytes
 
+	// A key that has been used only once is not worth an eviction.
+	ghost, mark := &s.ghosts[w.id%uint64(len(s.ghosts))], uint16(w.id>>48)|1
+	bytes := s.bytes.Load()
+	worthy := *ghost == mark || r.wasHit() || bytes-s.windowBytes <= s.room
+	*ghost = mark
 	// ristretto's queue is bounded in entries, not bytes: when it falls behind,
 	// turn entries away rather than overrun the budget.
-	behind := s.bytes.Load()-size > s.budget+s.budget/16
-	if r.dropped() || behind || !s.policy.Set(id, r, size) {
+	behind := bytes-w.bytes-s.windowBytes > s.room+s.budget/16
+	if !worthy || behind || !r.present() || !s.policy.Set(w.id, r, w.bytes) {
 		s.release(r)
 	}
 }
 
-func (s *Store) newPolicy(entryBytes int64) *ristretto.Cache[uint64, resident] {
+func (s *Store) startPolicyLocked(entryBytes int64) {
 	// Later entries may be far smaller than the first ones, hence the floor.
-	counters := max(countersPerEntry*(s.budget/entryBytes), s.budget/1024, 64)
-	counters = 1 << bits.Len64(uint64(counters-1))
-	own := min(policyFixedBytes+counters*bytesPerCounter, s.budget/8)
+	wanted := max(countersPerEntry*(s.budget/entryBytes), s.budget/512)
+	affordable := s.budget / 8 / bytesPerCounter
+	counters := int64(1) << (bits.Len64(uint64(max(min(2*wanted, affordable), 64))) - 1) // as ristretto would round it
+	s.ghosts = make([]uint16, counters/countersPerGhost)
+	s.room = s.budget - s.budget/windowShare - min(policyFixedBytes+counters*bytesPerCounter, s.budget/6)
 	policy, err := ristretto.NewCache(&ristretto.Config[uint64, resident]{
 		NumCounters:        counters,
-		MaxCost:            s.budget - s.budget/windowShare - own,
+		MaxCost:            s.room,
 		BufferItems:        64,
 		IgnoreInternalCost: true, // an entry's weight includes it
 		OnExit:             s.release,
@@ -140,7 +165,7 @@ func (s *Store) newPolicy(entryBytes int64) *ristretto.Cache[uint64, resident] {
 	if err != nil {
 		panic(err) // every setting above is positive
 	}
-	return policy
+	s.policy = policy
 }
 
 // release ends the Store's hold on an entry. ristretto also calls it with nil.
@@ -151,16 +176,14 @@ func (s *Store) release(r resident) {
 	if r.leave() {
 		s.evictions.Add(1)
 	}
-	_, size := r.weight()
-	s.bytes.Add(-size)
+	s.bytes.Add(-r.weigh().bytes)
 }
 
 // report tells the policy of a hit, unless that would mean waiting for a put.
-func (s *Store) report(id uint64) bool {
-	if !s.mu.TryLock() {
-		return false
+func (s *Store) report(id uint64, reported *atomic.Uint32) {
+	if s.mu.TryLock() {
+		s.policy.Get(id)
+		reported.Store(s.epoch.Load())
+		s.mu.Unlock()
 	}
-	s.policy.Get(id)
-	s.mu.Unlock()
-	return true
 }

@@ -12,23 +12,24 @@ import (
 
 const (
 	minBuckets = 16
-	// indexBytes is what an entry costs outside itself, on average: its slots in
-	// the two indexes here, and in the window or in ristretto's two maps.
-	indexBytes = 200
+	// indexBytes is what an entry costs outside itself, on average: its share of the
+	// buckets here, and its place in the window or in ristretto's two maps.
+	indexBytes = 180
 )
 
 // Entry is a key and its value. The exported fields are set before Put, and not
-// assigned afterwards.
+// assigned afterwards. What a hit reads comes first, to touch few cache lines.
 type Entry[K comparable, T any] struct {
-	next     atomic.Pointer[Entry[K, T]] // in its bucket
-	hash     uint32                      // picks its bucket
-	reported atomic.Uint32               // the epoch in which the policy last heard of it
+	next     atomic.Pointer[Entry[K, T]] // in its bucket by key
+	hash     uint32                      // picks that bucket
+	reported atomic.Uint32               // the epoch of its last reported hit; zero if none
 	Key      K
 	Value    T
 	Name     string // the key as invalidations spell it
-	table    *Table[K, T]
-	// bytes is its weight, negated once it has left its table.
-	bytes atomic.Int64
+
+	nextByName *Entry[K, T]
+	table      *Table[K, T]
+	weight
 }
 
 // Table holds one cache's entries, by key for readers and by name for
@@ -36,22 +37,23 @@ type Entry[K comparable, T any] struct {
 type Table[K comparable, T any] struct {
 	store *Store
 	seed  maphash.Seed
-	// byKey is false if K holds references: equal keys could then have different
+	// keyed is false if K holds references: equal keys could then have different
 	// names, so entries are found by name only.
-	byKey bool
-	// buckets chains exactly the entries of byName. Its length is a power of two.
+	keyed bool
+	// byKey chains the same entries as byName, in as many buckets: a power of two.
 	// It is written under mu and read without. A reader that races a write may
 	// miss an entry that is there, but never finds one that was dropped before.
-	buckets atomic.Pointer[[]atomic.Pointer[Entry[K, T]]]
-	_       [64]byte // keep what hits read apart from what puts write
+	byKey atomic.Pointer[[]atomic.Pointer[Entry[K, T]]]
+	_     [64]byte // keep what hits read apart from what puts write
 
 	mu     sync.Mutex
-	byName map[string]*Entry[K, T]
+	byName []*Entry[K, T]
+	count  int // at most half the number of buckets
 }
 
 // NewTable returns an empty table that draws on s's budget.
 func NewTable[K comparable, T any](s *Store) *Table[K, T] {
-	t := &Table[K, T]{store: s, seed: maphash.MakeSeed(), byKey: codec.Flat(reflect.TypeFor[K]())}
+	t := &Table[K, T]{store: s, seed: maphash.MakeSeed(), keyed: codec.Flat(reflect.TypeFor[K]())}
 	t.Reset()
 	return t
 }
@@ -59,14 +61,14 @@ func NewTable[K comparable, T any](s *Store) *Table[K, T] {
 // Get returns key's entry, or nil, without waiting or allocating. It can miss an
 // entry while the table is being written; Find cannot.
 func (t *Table[K, T]) Get(key K) *Entry[K, T] {
-	if !t.byKey {
+	if !t.keyed {
 		return nil
 	}
-	hash := uint32(maphash.Comparable(t.seed, key))
-	for e := bucket(*t.buckets.Load(), hash).Load(); e != nil; e = e.next.Load() {
+	hash, buckets := uint32(maphash.Comparable(t.seed, key)), *t.byKey.Load()
+	for e := buckets[hash&uint32(len(buckets)-1)].Load(); e != nil; e = e.next.Load() {
 		if e.hash == hash && e.Key == key {
 			if e.reported.Load() != t.store.epoch.Load() {
-				t.touch(e)
+				t.store.report(e.id, &e.reported)
 			}
 			return e
 		}
@@ -76,11 +78,12 @@ func (t *Table[K, T]) Get(key K) *Entry[K, T] {
 
 // Find returns the entry of that name, or nil.
 func (t *Table[K, T]) Find(name string) *Entry[K, T] {
+	id := maphash.String(t.seed, name)
 	t.mu.Lock()
-	e := t.byName[name]
+	e := *t.linkToLocked(id, name)
 	t.mu.Unlock()
-	if e != nil {
-		t.touch(e)
+	if e != nil && e.reported.Load() != t.store.epoch.Load() {
+		t.store.report(id, &e.reported)
 	}
 	return e
 }
@@ -89,23 +92,19 @@ func (t *Table[K, T]) Find(name string) *Entry[K, T] {
 // fields refer to. Unless it is larger than the window, the entry stays at least
 // until a window's worth of others have been put.
 func (t *Table[K, T]) Put(e *Entry[K, T], heapBytes int64) {
-	e.table = t
-	if t.byKey {
+	e.table, e.id = t, maphash.String(t.seed, e.Name)
+	e.bytes = codec.Allocated(int(unsafe.Sizeof(*e))) + heapBytes + indexBytes
+	if e.hash = uint32(e.id); t.keyed {
 		e.hash = uint32(maphash.Comparable(t.seed, e.Key))
-	} else {
-		e.hash = uint32(t.id(e))
 	}
-	e.bytes.Store(codec.Allocated(int(unsafe.Sizeof(*e))) + heapBytes + indexBytes)
-	e.reported.Store(t.store.epoch.Load() - 1)
 
 	t.mu.Lock()
-	t.removeLocked(t.byName[e.Name])
-	buckets := *t.buckets.Load()
-	if 2*len(t.byName) >= len(buckets) {
-		buckets = t.growLocked(buckets)
+	t.removeLocked(t.linkToLocked(e.id, e.Name))
+	if 2*t.count >= len(t.byName) {
+		t.growLocked()
 	}
-	t.byName[e.Name] = e
-	t.link(buckets, e)
+	t.insertLocked(*t.byKey.Load(), e)
+	t.count++
 	t.mu.Unlock()
 
 	t.store.admit(e)
@@ -113,9 +112,10 @@ func (t *Table[K, T]) Put(e *Entry[K, T], heapBytes int64) {
 
 // Drop removes the entry of that name, if there is one.
 func (t *Table[K, T]) Drop(name string) {
+	id := maphash.String(t.seed, name)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.removeLocked(t.byName[name])
+	t.removeLocked(t.linkToLocked(id, name))
 }
 
 // Reset removes every entry, in constant time. Their memory is released as new
@@ -123,76 +123,84 @@ func (t *Table[K, T]) Drop(name string) {
 func (t *Table[K, T]) Reset() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	buckets := make([]atomic.Pointer[Entry[K, T]], minBuckets)
-	t.buckets.Store(&buckets)
-	t.byName = map[string]*Entry[K, T]{}
+	t.byKey.Store(new(make([]atomic.Pointer[Entry[K, T]], minBuckets)))
+	t.byName, t.count = make([]*Entry[K, T], minBuckets), 0
 }
 
-func bucket[E any](buckets []atomic.Pointer[E], hash uint32) *atomic.Pointer[E] {
-	return &buckets[hash&uint32(len(buckets)-1)]
+// linkToLocked returns the link that leads to the entry of that name, or to nil.
+func (t *Table[K, T]) linkToLocked(id uint64, name string) **Entry[K, T] {
+	link := &t.byName[id&uint64(len(t.byName)-1)]
+	for *link != nil && ((*link).id != id || (*link).Name != name) {
+		link = &(*link).nextByName
+	}
+	return link
 }
 
-func (t *Table[K, T]) link(buckets []atomic.Pointer[Entry[K, T]], e *Entry[K, T]) {
-	head := bucket(buckets, e.hash)
+func (t *Table[K, T]) insertLocked(byKey []atomic.Pointer[Entry[K, T]], e *Entry[K, T]) {
+	mask := uint64(len(byKey) - 1)
+	e.nextByName, t.byName[e.id&mask] = t.byName[e.id&mask], e
+	head := &byKey[uint64(e.hash)&mask]
 	e.next.Store(head.Load())
 	head.Store(e)
 }
 
 // growLocked relinks in place. A moved entry leads only to moved entries, so a
 // reader caught in between still comes to an end.
-func (t *Table[K, T]) growLocked(old []atomic.Pointer[Entry[K, T]]) []atomic.Pointer[Entry[K, T]] {
-	buckets := make([]atomic.Pointer[Entry[K, T]], 2*len(old))
-	for i := range old {
-		for e := old[i].Load(); e != nil; {
-			next := e.next.Load()
-			t.link(buckets, e)
+func (t *Table[K, T]) growLocked() {
+	old := t.byName
+	t.byName = make([]*Entry[K, T], 2*len(old))
+	byKey := make([]atomic.Pointer[Entry[K, T]], len(t.byName))
+	for _, e := range old {
+		for e != nil {
+			next := e.nextByName
+			t.insertLocked(byKey, e)
 			e = next
 		}
 	}
-	t.buckets.Store(&buckets)
-	return buckets
+	t.byKey.Store(&byKey)
 }
 
-// removeLocked reports whether e was in the table.
-func (t *Table[K, T]) removeLocked(e *Entry[K, T]) bool {
+// removeLocked removes the entry that link leads to, if any.
+func (t *Table[K, T]) removeLocked(link **Entry[K, T]) {
+	e := *link
 	if e == nil {
-		return false
+		return
 	}
-	present := t.byName[e.Name] == e
+	*link = e.nextByName
+	byKey := *t.byKey.Load()
+	keyLink := &byKey[e.hash&uint32(len(byKey)-1)]
+	for keyLink.Load() != e {
+		keyLink = &keyLink.Load().next
+	}
+	keyLink.Store(e.next.Load())
+	t.count--
+	e.unlinkLocked()
+}
+
+// unlinkLocked keeps an entry that is still held from keeping its neighbours alive.
+func (e *Entry[K, T]) unlinkLocked() {
+	e.nextByName = nil
+	e.next.Store(nil)
+}
+
+func (e *Entry[K, T]) wasHit() bool { return e.reported.Load() != 0 }
+
+func (e *Entry[K, T]) leave() bool {
+	t := e.table
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	link := t.linkToLocked(e.id, e.Name)
+	present := *link == e
 	if present {
-		delete(t.byName, e.Name)
-		link := bucket(*t.buckets.Load(), e.hash)
-		for link.Load() != e {
-			link = &link.Load().next
-		}
-		link.Store(e.next.Load())
-	}
-	e.next.Store(nil) // or it would keep evicted neighbours alive
-	if size := e.bytes.Load(); size > 0 {
-		e.bytes.Store(-size)
+		t.removeLocked(link)
+	} else {
+		e.unlinkLocked()
 	}
 	return present
 }
 
-func (t *Table[K, T]) touch(e *Entry[K, T]) {
-	if epoch := t.store.epoch.Load(); e.reported.Load() != epoch && t.store.report(t.id(e)) {
-		e.reported.Store(epoch)
-	}
-}
-
-// id is the same for every entry of one name, so that a key's frequency outlives
-// its values.
-func (t *Table[K, T]) id(e *Entry[K, T]) uint64 { return maphash.String(t.seed, e.Name) }
-
-func (e *Entry[K, T]) weight() (id uint64, bytes int64) {
-	size := e.bytes.Load()
-	return e.table.id(e), max(size, -size)
-}
-
-func (e *Entry[K, T]) dropped() bool { return e.bytes.Load() < 0 }
-
-func (e *Entry[K, T]) leave() bool {
+func (e *Entry[K, T]) present() bool {
 	e.table.mu.Lock()
 	defer e.table.mu.Unlock()
-	return e.table.removeLocked(e)
+	return *e.table.linkToLocked(e.id, e.Name) == e
 }

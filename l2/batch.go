@@ -20,7 +20,7 @@ type Lease uint8
 
 // The states of a lease.
 const (
-	Unclaimed Lease = iota // not asked for, or not given because the value has changed
+	Unclaimed Lease = iota // not asked for, or the key has changed: look, and claim again
 	Won                    // this Entry holds it
 	Held                   // another holds it
 	Ended                  // it was this Entry's until a Fill or a Release
@@ -54,6 +54,11 @@ func (e *Entry) leaseToken() string {
 	return e.token
 }
 
+// setLease returns the command that leaves the key with nothing but e's lease.
+func (e *Entry) setLease() []any {
+	return append(make([]any, 0, 6), "set", e.Key, "L"+e.leaseToken()+"0000000000000", "px", millis(LeaseTime))
+}
+
 // Batch is one exchange with Redis: a step for each of several entries, sent to
 // all their nodes side by side. Add the steps, then call Send and Wait.
 type Batch struct {
@@ -79,7 +84,7 @@ type stepKind uint8
 const (
 	stepRead stepKind = iota
 	stepClaim
-	stepSeize
+	stepCreate
 	stepFill
 	stepRelease
 )
@@ -107,15 +112,20 @@ func (b *Batch) Read(e *Entry) {
 // which case it fetches the new one. It gives each tag a version. If await is set,
 // another holder is told that it is awaited.
 func (b *Batch) Claim(e *Entry, await bool) {
-	b.add(e, stepClaim, op{kind: opScript, script: claimScript, args: []any{e.leaseToken(), xfetch.Stamp(e.Raw), await}})
+	if e.token == "" && e.Raw == "" {
+		// A first claim of an absent key costs Redis far less than a script. If it
+		// fails, the lease is Unclaimed, and the next Claim finds out why.
+		b.add(e, stepCreate, op{kind: opCommand, args: append(e.setLease(), "nx")})
+	} else {
+		b.add(e, stepClaim, op{kind: opScript, script: claimScript, args: []any{e.leaseToken(), xfetch.Stamp(e.Raw), await}})
+	}
 	b.keepTags(e, freshRandom{}, leasedTagLife)
 }
 
 // Seize replaces whatever the key holds with a lease for e, which fences every
 // load in flight as a delete would.
 func (b *Batch) Seize(e *Entry) {
-	lease := "L" + e.leaseToken() + "0000000000000"
-	b.add(e, stepSeize, op{kind: opCommand, args: []any{"set", e.Key, lease, "px", millis(LeaseTime)}})
+	b.add(e, stepCreate, op{kind: opCommand, args: e.setLease()})
 	b.keepTags(e, freshRandom{}, leasedTagLife)
 }
 
@@ -203,8 +213,10 @@ func (b *Batch) apply(s step) {
 	switch s.kind {
 	case stepRead:
 		e.Raw = r.text
-	case stepSeize:
-		e.Lease = Won
+	case stepCreate:
+		if r.text != "" {
+			e.Lease = Won
+		}
 	case stepClaim:
 		switch code {
 		case replyChanged:

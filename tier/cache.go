@@ -20,6 +20,7 @@ type Cache[K comparable, V any] struct {
 	trust     *invalidation.Trust
 	table     *l1.Table[K, item[V]]
 	values    *codec.Type[V]
+	shares    bool // values.Shares()
 	notFound  error
 	policy    xfetch.Policy
 	keyPrefix string
@@ -58,6 +59,7 @@ func New[K comparable, V any](client *Client, cfg Config[K, V]) (*Cache[K, V], e
 		trust:       client.trust,
 		table:       l1.NewTable[K, item[V]](client.memory),
 		values:      values,
+		shares:      values.Shares(),
 		notFound:    &notFoundError{cfg.Name},
 		policy:      xfetch.Policy{Jitter: cfg.Jitter, Beta: cfg.Beta, RefreshAhead: cfg.RefreshAhead},
 		keyPrefix:   ":", // so that a key's name is always a copy

@@ -48,7 +48,7 @@ func TestACancelledCallerFailsNoOneElse(t *testing.T) {
 }
 
 func TestACallerThatLeavesDuringARedisStepFailsNoOneElse(t *testing.T) {
-	for step, command := range map[string]string{"read": "get\r\n", "claim": "eval"} {
+	for step, command := range map[string]string{"read": "get\r\n", "claim": "nx"} {
 		t.Run(step, func(t *testing.T) {
 			r := onCluster(t, patient)
 			a := r.node()
@@ -69,9 +69,7 @@ func TestAnOrphanLeaseExpires(t *testing.T) {
 	t.Parallel()
 	r := onCluster(t)
 	a, b := r.node(), r.node()
-	_, err := a.GetMany(ctx, keysLike("load the scripts %d", 30))
-	require.NoError(t, err)
-	_, release := a.proxy.Hold(faultproxy.Request("eval", r.redisKey("k")))
+	_, release := a.proxy.Hold(faultproxy.Request("nx", r.redisKey("k")))
 	assert.Equal(t, 1, a.version("k"), "without the lease, after RedisTimeout")
 	release()
 	eventually(t, "the late claim", func() bool { return r.leased("k") })
@@ -82,7 +80,7 @@ func TestALostReplyToAClaimDoesNotMakeItWaitForItself(t *testing.T) {
 	redistest.OnBoth(t, func(t *testing.T, d redistest.Deployment) {
 		r := newRig(t, d, patient)
 		n := r.node()
-		dropped := n.proxy.Drop(faultproxy.ReplyTo("eval", r.redisKey("k")))
+		dropped := n.proxy.Drop(faultproxy.ReplyTo("nx", r.redisKey("k")))
 		assert.Equal(t, 1, n.version("k"))
 		receive(t, dropped)
 		assert.Zero(t, n.Stats().LeaseWaits)

@@ -27,7 +27,7 @@ type flight[K comparable, V any] struct {
 	outageLoad  bool         // it holds one of the cache's outageLoads
 	holder      string       // the last holder of the lease that it waited for
 	rounds      int          // holders that it has waited for
-	rejected    int          // values that turned up while it claimed, and were no good
+	rejected    int          // claims that found the key changed, but no value that would do
 
 	// Guarded by the cache's mu.
 	wake    chan struct{} // of the goroutine that has it waiting, if any

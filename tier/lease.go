@@ -132,7 +132,7 @@ func (j *job[K, V]) claim(flights []*flight[K, V]) (toLoad, waiting []*flight[K,
 					waiting = append(waiting, f)
 				}
 			case j.landStored(f, asOf, j.readClocks()):
-			case f.rejected == maxRounds: // another version of the program keeps writing it
+			case f.rejected > maxRounds: // another version of the program keeps writing it
 				toLoad = append(toLoad, f)
 			default:
 				f.rejected++
@@ -142,6 +142,15 @@ func (j *job[K, V]) claim(flights []*flight[K, V]) (toLoad, waiting []*flight[K,
 		flights = again
 	}
 	return toLoad, waiting
+}
+
+func holdingLeases[K comparable, V any](flights []*flight[K, V]) (held []*flight[K, V]) {
+	for _, f := range flights {
+		if f.remote.Lease == l2.Won {
+			held = append(held, f)
+		}
+	}
+	return held
 }
 
 // abandon ends flights because the job's context has ended.

@@ -47,11 +47,7 @@ func (j *job[K, V]) load(group []*flight[K, V]) {
 			j.abandon(group)
 			return
 		case <-renew:
-			j.send(group, func(b *l2.Batch, f *flight[K, V]) {
-				if f.remote.Lease == l2.Won {
-					b.Renew(&f.remote)
-				}
-			})
+			j.send(holdingLeases(group), func(b *l2.Batch, f *flight[K, V]) { b.Renew(&f.remote) })
 		}
 	}
 }

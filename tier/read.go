@@ -33,17 +33,19 @@ type Item[V any] struct {
 // Get returns key's value from L1, from L2 or from the loader. If the source has
 // no such key, the error is ErrNotFound. ctx bounds this caller's wait only: a
 // load that it starts goes on for the others.
-func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
+func (c *Cache[K, V]) Get(ctx context.Context, key K) (value V, err error) {
 	if c.single == nil {
-		var zero V
-		return zero, c.errNoLoader()
+		return value, c.errNoLoader()
 	}
 	e, v := c.lookUp(key)
-	if v == fresh {
+	switch {
+	case v != fresh:
+		return c.readValue(ctx, key, e, v, c.single)
+	case c.shares && !e.Value.notFound:
+		return *e.Value.stored.Shared(), nil // a call that returns a large V costs a fifth of a hit
+	default:
 		return c.value(e)
 	}
-	item, err := c.read(ctx, newTicket(key, e, v), c.single)
-	return item.Value, err
 }
 
 // GetItem is Get, and also says where the value came from.
@@ -55,7 +57,11 @@ func (c *Cache[K, V]) GetItem(ctx context.Context, key K) (Item[V], error) {
 	if v == fresh {
 		return c.item(e, FromL1)
 	}
-	return c.read(ctx, newTicket(key, e, v), c.single)
+	t := c.fetchOne(ctx, newTicket(key, e, v), c.single)
+	if t.err != nil {
+		return Item[V]{}, t.err
+	}
+	return c.item(t.entry, t.source)
 }
 
 // GetOrLoad is Get with a loader for this call. load may use what belongs to the
@@ -72,8 +78,7 @@ func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Co
 		return c.value(e)
 	}
 	one := func(ctx context.Context, _ K) (V, error) { return load(ctx) }
-	item, err := c.read(ctx, newTicket(key, e, v), &loader[K, V]{one: one, bound: true})
-	return item.Value, err
+	return c.readValue(ctx, key, e, v, &loader[K, V]{one: one, bound: true})
 }
 
 // Peek returns key's value from L1 or L2, and whether there was one. It never
@@ -82,9 +87,7 @@ func (c *Cache[K, V]) Peek(ctx context.Context, key K) (value V, found bool, err
 	if e, v := c.lookUp(key); v.serves() {
 		value, err = c.value(e)
 	} else {
-		var item Item[V]
-		item, err = c.read(ctx, newTicket(key, e, v), nil)
-		value = item.Value
+		value, err = c.readValue(ctx, key, e, v, nil)
 	}
 	if err != nil && errors.Is(err, c.notFound) {
 		return value, false, nil
@@ -135,13 +138,18 @@ func (c *Cache[K, V]) lookUp(key K) (*entry[K, V], verdict) {
 	return e, v
 }
 
-func (c *Cache[K, V]) read(ctx context.Context, t ticket[K, V], ld *loader[K, V]) (Item[V], error) {
-	tickets := []ticket[K, V]{t}
-	c.fetch(ctx, tickets, ld)
-	if err := tickets[0].err; err != nil {
-		return Item[V]{}, err
+func (c *Cache[K, V]) readValue(ctx context.Context, key K, e *entry[K, V], v verdict, ld *loader[K, V]) (value V, err error) {
+	t := c.fetchOne(ctx, newTicket(key, e, v), ld)
+	if t.err != nil {
+		return value, t.err
 	}
-	return c.item(tickets[0].entry, tickets[0].source)
+	return c.value(t.entry)
+}
+
+func (c *Cache[K, V]) fetchOne(ctx context.Context, t ticket[K, V], ld *loader[K, V]) ticket[K, V] {
+	tickets := [...]ticket[K, V]{t}
+	c.fetch(ctx, tickets[:], ld)
+	return tickets[0]
 }
 
 // readMany passes each value to found, and returns the first error.

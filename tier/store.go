@@ -123,11 +123,9 @@ func (j *job[K, V]) explain(err error) outcome[K, V] {
 // tidyUp does what no caller need wait for: it releases the leases that a failure
 // left behind, and wakes the processes that wait.
 func (c *Cache[K, V]) tidyUp(group []*flight[K, V]) {
-	c.send(group, func(b *l2.Batch, f *flight[K, V]) {
-		if f.remote.Lease == l2.Won {
-			b.Release(&f.remote, true)
-		}
-	}).Wait()
+	if held := holdingLeases(group); len(held) > 0 {
+		c.send(held, func(b *l2.Batch, f *flight[K, V]) { b.Release(&f.remote, true) }).Wait()
+	}
 	released := invalidation.Message{Cache: c.cfg.Name}
 	for _, f := range group {
 		if f.remote.Awaited {

@@ -72,10 +72,10 @@ func (p *Proxy) Stall(pick Filter) (heal func()) {
 	})
 }
 
-// Delay holds up each reply.
+// Delay holds up each reply, once, however many chunks it takes.
 func (p *Proxy) Delay(d time.Duration) (heal func()) {
 	return p.Add(func(c Chunk) Action {
-		if c.Reply {
+		if c.Reply && c.asked.Swap(false) {
 			time.Sleep(d)
 		}
 		return Pass

@@ -41,6 +41,7 @@ type Conn struct {
 	Server           string // the address that the client asked for
 	client, server   net.Conn
 	subscriber, dead atomic.Bool
+	asked            atomic.Bool // a request has come since Delay last held up a reply
 	lastRequest      atomic.Pointer[[]byte]
 }
 
@@ -131,6 +132,7 @@ func (p *Proxy) pump(c *Conn, from, to net.Conn, reply bool) {
 		if !reply {
 			request := bytes.Clone(data)
 			c.lastRequest.Store(&request)
+			c.asked.Store(true)
 			if bytes.Contains(data, []byte("\r\nsubscribe\r\n")) {
 				c.subscriber.Store(true)
 			}
