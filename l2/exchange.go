@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -60,39 +61,23 @@ func (n *node) mendable(o *op, err error) bool {
 	return moved || ask || redis.IsTryAgainError(err) || !refused(err)
 }
 
-// merge builds the commands for ops. Reads of one slot share an MGET, and deletes
-// a DEL; without a cluster, all keys count as one slot.
+// merge builds the commands for ops. Reads that can share an MGET do, and deletes
+// likewise share a DEL.
 func (n *node) merge(ctx context.Context, ops []*op) []command {
-	type group struct {
-		kind opKind
-		slot int
-	}
 	var (
-		commands []command
+		commands = make([]command, 0, min(len(ops), 64))
 		indexes  = make([]int, len(ops))
-		groups   = map[group]int{} // to its place in commands
-		last     group
-		place    = -1 // of last
+		places   = map[group]int{} // in commands
 	)
 	for i, o := range ops {
-		indexes[i] = i
-		if o.kind == opDelete || o.kind == opGet && !n.store.replicaReads {
-			g := group{kind: o.kind}
-			if n.store.cluster != nil && len(ops) > 1 {
-				g.slot = Slot(o.key)
-			}
-			if place < 0 || g != last {
-				var known bool
-				if place, known = groups[g]; !known {
-					place, groups[g] = len(commands), len(commands)
-				}
-				last = g
-			}
-			if place < len(commands) {
+		if g, ok := n.store.groupOf(o); ok {
+			if place, known := places[g]; known {
 				commands[place].ops = append(commands[place].ops, i)
 				continue
 			}
+			places[g] = len(commands)
 		}
+		indexes[i] = i
 		commands = append(commands, command{ops: indexes[i : i+1 : i+1]})
 	}
 	for i := range commands {
@@ -101,11 +86,29 @@ func (n *node) merge(ctx context.Context, ops []*op) []command {
 	return commands
 }
 
-func (n *node) fastCommand(ctx context.Context, ops []*op, group []int) redis.Cmder {
-	switch first := ops[group[0]]; {
-	case len(group) > 1:
-		args := make([]any, 1, 1+len(group))
-		for _, i := range group {
+// A group is a kind of op and, on a cluster, a slot.
+type group struct {
+	kind opKind
+	slot int
+}
+
+func (s *Store) groupOf(o *op) (g group, ok bool) {
+	switch {
+	case o.kind != opDelete && (o.kind != opGet || s.replicaReads):
+		return group{}, false
+	case s.cluster == nil:
+		return group{kind: o.kind}, true
+	case strings.Contains(o.key, "{"): // other keys rarely share a slot
+		return group{o.kind, Slot(o.key)}, true
+	}
+	return group{}, false
+}
+
+func (n *node) fastCommand(ctx context.Context, ops []*op, merged []int) redis.Cmder {
+	switch first := ops[merged[0]]; {
+	case len(merged) > 1:
+		args := make([]any, 1, 1+len(merged))
+		for _, i := range merged {
 			args = append(args, &ops[i].key) // a pointer needs no allocation
 		}
 		if first.kind == opDelete {
