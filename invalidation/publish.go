@@ -13,17 +13,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/l2"
 )
-
-// standaloneTimeout is how long Publish and Watch wait for a silent Redis. They
-// have no source to fall back on, so they are more patient than a read.
-const standaloneTimeout = 5 * time.Second
 
 // Message says what to invalidate.
 type Message struct {
@@ -45,9 +39,9 @@ func Publish(ctx context.Context, rdb redis.UniversalClient, m Message) error {
 			return fmt.Errorf("invalidation: Message.Cache %w", err)
 		}
 	}
-	store, err := openStore(rdb, m.Prefix)
+	store, err := l2.Open(rdb, m.Prefix)
 	if err != nil {
-		return err
+		return fmt.Errorf("invalidation: %w", err)
 	}
 	defer store.Close()
 
@@ -64,12 +58,12 @@ func Publish(ctx context.Context, rdb redis.UniversalClient, m Message) error {
 // subscribed. It returns when ctx ends or the connection fails. A Message with All
 // and no Cache stands for an announcement that makes subscribers drop everything.
 func Watch(ctx context.Context, rdb redis.UniversalClient, prefix string, ready func(), seen func(Message)) error {
-	store, err := openStore(rdb, prefix)
+	store, err := l2.Open(rdb, prefix)
 	if err != nil {
-		return err
+		return fmt.Errorf("invalidation: %w", err)
 	}
 	defer store.Close()
-	return store.Listen(ctx, standaloneTimeout, ready, func(payload string) {
+	return store.Listen(ctx, l2.Patience, ready, func(payload string) {
 		if a, ok := parse(payload); ok && a.numbered() {
 			for _, m := range messages(a.targets) {
 				m.Prefix = prefix
@@ -77,20 +71,6 @@ func Watch(ctx context.Context, rdb redis.UniversalClient, prefix string, ready 
 			}
 		}
 	})
-}
-
-func openStore(rdb redis.UniversalClient, prefix string) (*l2.Store, error) {
-	if err := l2.CheckName(prefix); err != nil {
-		return nil, fmt.Errorf("invalidation: Prefix %w", err)
-	}
-	if rdb == nil {
-		return nil, errors.New("invalidation: the Redis client is nil")
-	}
-	store, err := l2.New(rdb, l2.Options{Prefix: prefix, Timeout: standaloneTimeout, Logger: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		return nil, fmt.Errorf("invalidation: %w", err)
-	}
-	return store, nil
 }
 
 // WithinLimits returns m without the keys and tags that are too long, under which

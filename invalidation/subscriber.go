@@ -83,10 +83,10 @@ func (s *subscriber) apply(payload string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if a.origin != s.origin {
-		s.received.Add(uint64(len(a.targets)))
 		for _, m := range messages(a.targets) {
 			s.Handler.Invalidate(m)
 		}
+		s.received.Add(uint64(len(a.targets)))
 	}
 	if before := s.chain.applied; s.chain.follow(a.previous, a.next) {
 		s.gapLocked(before)

@@ -34,8 +34,7 @@ func (p *Primaries) Update(ctx context.Context, s *Store) (changed bool) {
 		old, known := p.runIDs[addr]
 		switch {
 		case !unhealthy(r.err): // where INFO is refused, the address must do
-			_, runID, _ := strings.Cut(r.text, "run_id:")
-			runID, _, _ = strings.Cut(runID, "\r")
+			runID := infoField(r.text, "run_id")
 			runIDs[addr] = strings.Clone(runID)
 			changed = changed || !known || runID != old
 		case known:

@@ -5,7 +5,7 @@
 // owns each key, and queue there in a lane, which sends whatever has gathered as
 // one pipeline. No caller ever blocks inside go-redis.
 //
-// Programs need only HashTag. The rest serves the packages above, and may change.
+// Programs need only HashTag and Diagnose. The rest serves the packages above, and may change.
 package l2
 
 import (
@@ -19,6 +19,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 )
+
+// Patience is how long a Store from Open waits for a silent node.
+const Patience = 5 * time.Second
 
 // Options configures a Store. Every field is required.
 type Options struct {
@@ -94,6 +97,18 @@ func New(rdb redis.UniversalClient, o Options) (*Store, error) {
 	cancel()
 	s.noWait = noWait
 	return s, nil
+}
+
+// Open is New for a program with no source to fall back on: the Store is patient,
+// and logs nothing.
+func Open(rdb redis.UniversalClient, prefix string) (*Store, error) {
+	if err := CheckName(prefix); err != nil {
+		return nil, fmt.Errorf("the Prefix %w", err)
+	}
+	if rdb == nil {
+		return nil, errors.New("the Redis client is nil")
+	}
+	return New(rdb, Options{Prefix: prefix, Timeout: Patience, Logger: slog.New(slog.DiscardHandler)})
 }
 
 // Close fails what is unfinished and stops the Store's goroutines. One that is

@@ -32,6 +32,7 @@ type Stats struct {
 
 // ClientStats describes what a Client's caches share.
 type ClientStats struct {
+	Prefix string
 	Caches map[string]Stats // by name
 
 	L1Bytes     int64  // an estimate of the heap that entries take
@@ -69,7 +70,7 @@ func (c *Cache[K, V]) Stats() Stats {
 
 // Stats returns the state of the Client, and the counters of each of its caches.
 func (c *Client) Stats() ClientStats {
-	s := ClientStats{Caches: map[string]Stats{}, L1Bytes: c.memory.Bytes(), L1Evictions: c.memory.Evictions()}
+	s := ClientStats{Prefix: c.cfg.Prefix, Caches: map[string]Stats{}, L1Bytes: c.memory.Bytes(), L1Evictions: c.memory.Evictions()}
 	for name, cache := range c.members() {
 		s.Caches[name] = cache.Stats()
 	}

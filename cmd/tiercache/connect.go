@@ -1,0 +1,86 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/l2"
+)
+
+// urlVariable keeps a password out of the process list.
+const urlVariable = "TIERCACHE_REDIS"
+
+// withRedis checks the flags that the operator's commands share, and connects.
+func (in *invocation) withRedis(ctx context.Context, work func(redis.UniversalClient) error) error {
+	address := cmp.Or(in.url, os.Getenv(urlVariable))
+	if address == "" {
+		return errors.New("--redis is required, or else $" + urlVariable)
+	}
+	if err := checkName("prefix", in.prefix); err != nil {
+		return err
+	}
+	rdb, err := connect(ctx, address)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = rdb.Close() }()
+	return work(rdb)
+}
+
+// connect returns a client that has had an answer from Redis.
+func connect(ctx context.Context, address string) (redis.UniversalClient, error) {
+	parsed, err := url.Parse(address)
+	if err != nil || parsed.Opaque != "" || parsed.Scheme == "" { // the error would quote a password
+		return nil, errors.New("--redis is not a URL such as redis://user:password@host:6379 (percent-encode a password's symbols)")
+	}
+	rdb, err := dial(address, parsed.Query(), false)
+	if err != nil {
+		return nil, fmt.Errorf("--redis: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, l2.Patience)
+	defer cancel()
+	if err := rdb.Ping(ctx).Err(); err != nil && !redis.IsPermissionError(err) {
+		return nil, errors.Join(fmt.Errorf("cannot use Redis at %s: %w", cmp.Or(parsed.Host, parsed.Path), err), rdb.Close())
+	}
+	if _, single := rdb.(*redis.Client); single && isCluster(ctx, rdb) {
+		_ = rdb.Close()
+		return dial(address, parsed.Query(), true)
+	}
+	return rdb, nil
+}
+
+// isCluster asks with the command that a cluster client must be granted anyway.
+func isCluster(ctx context.Context, rdb redis.UniversalClient) bool {
+	return rdb.ClusterSlots(ctx).Err() == nil
+}
+
+func dial(address string, query url.Values, cluster bool) (redis.UniversalClient, error) {
+	switch {
+	case query.Has("master_name"):
+		options, err := redis.ParseFailoverURL(address)
+		if err != nil {
+			return nil, err
+		}
+		options.ContextTimeoutEnabled = true
+		return redis.NewFailoverClient(options), nil
+	case cluster || query.Has("addr"):
+		options, err := redis.ParseClusterURL(address)
+		if err != nil {
+			return nil, err
+		}
+		options.ContextTimeoutEnabled = true
+		return redis.NewClusterClient(options), nil
+	}
+	options, err := redis.ParseURL(address)
+	if err != nil {
+		return nil, err
+	}
+	options.ContextTimeoutEnabled = true
+	return redis.NewClient(options), nil
+}

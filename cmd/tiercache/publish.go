@@ -1,0 +1,116 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/spf13/pflag"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/tiercache/tiercache/invalidation"
+	"github.com/tiercache/tiercache/l2"
+)
+
+type published struct {
+	Keys int  `json:"keys"`
+	Tags int  `json:"tags"`
+	All  bool `json:"all"`
+}
+
+func definePublish(flags *pflag.FlagSet) func(context.Context, *invocation) error {
+	var m invalidation.Message
+	flags.StringVar(&m.Cache, "cache", "", "the `NAME` of the cache")
+	flags.StringArrayVar(&m.Tags, "tag", nil, "invalidate a `TAG` in every cache; may be repeated")
+	flags.BoolVar(&m.All, "all", false, "invalidate every key of the cache")
+	return func(ctx context.Context, in *invocation) error {
+		m.Prefix, m.Keys = in.prefix, in.args
+		fromInput := len(m.Keys) == 0 && len(m.Tags) == 0 && !m.All
+		if fromInput && isTerminal(in.stdin) {
+			return errors.New("nothing to publish: give keys, --tag or --all, or pipe keys in")
+		}
+		if fromInput || len(m.Keys) > 0 || m.All {
+			if err := checkName("cache", m.Cache); err != nil {
+				return err
+			}
+		}
+		return in.withRedis(ctx, func(rdb redis.UniversalClient) (err error) {
+			done := published{len(m.Keys), len(m.Tags), m.All}
+			if fromInput {
+				done.Keys, err = publishLines(ctx, in, rdb, m)
+			} else {
+				err = invalidation.Publish(ctx, rdb, m)
+			}
+			switch {
+			case err != nil:
+				return err
+			case in.json:
+				return sayJSON(in, done)
+			case m.All:
+				in.say("published: all keys of %s, tags: %d", m.Cache, done.Tags)
+			default:
+				in.say("published: keys: %d, tags: %d", done.Keys, done.Tags)
+			}
+			return nil
+		})
+	}
+}
+
+func isTerminal(r io.Reader) bool {
+	if file, ok := r.(*os.File); ok {
+		info, err := file.Stat()
+		return err == nil && info.Mode()&os.ModeCharDevice != 0
+	}
+	return false
+}
+
+// publishLines publishes each line of standard input, and returns how many. A line
+// that is too long is an error, after the others have gone out.
+func publishLines(ctx context.Context, in *invocation, rdb redis.UniversalClient, m invalidation.Message) (count int, err error) {
+	const batchSize, longestLine = 5000, 1 << 20
+	lines := bufio.NewScanner(transform.NewReader(in.stdin, unicode.BOMOverride(transform.Nop)))
+	lines.Buffer(nil, longestLine)
+	var badLine error
+	read, number, reported := 0, 0, time.Now()
+	for more := true; more; {
+		if more = lines.Scan(); more {
+			number++
+			key := lines.Text()
+			trimmed := strings.TrimSpace(key)
+			if tooLong := l2.CheckKey(key); tooLong != nil {
+				badLine = cmp.Or(badLine, fmt.Errorf("line %d: key %w", number, tooLong))
+			} else if trimmed != "" {
+				read++
+				// Spaces around a key may be a part of it, or a slip. One key too many is harmless.
+				if m.Keys = append(m.Keys, key); trimmed != key {
+					m.Keys = append(m.Keys, trimmed)
+				}
+			}
+		}
+		if more && len(m.Keys) < batchSize {
+			continue
+		}
+		if err := invalidation.Publish(ctx, rdb, m); err != nil {
+			return count, fmt.Errorf("stopped after the first %d keys: %w", count, err)
+		}
+		if count, m.Keys = read, m.Keys[:0]; more && time.Since(reported) >= time.Second {
+			in.note("%d keys so far", count)
+			reported = time.Now()
+		}
+	}
+	if err := lines.Err(); err != nil {
+		return count, fmt.Errorf("stopped after the first %d keys: line %d: %w", count, number+1, err)
+	}
+	if badLine != nil {
+		return count, fmt.Errorf("%w (the other %d keys were published)", badLine, count)
+	}
+	return count, nil
+}
