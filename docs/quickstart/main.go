@@ -1,0 +1,34 @@
+// Command quickstart is the README's program. It runs with or without a Redis on
+// localhost.
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/tier"
+)
+
+func main() {
+	ctx, rdb := context.Background(), redis.NewClient(&redis.Options{Addr: "localhost:6379"})
+	client := must(tier.NewClient(tier.ClientConfig{Redis: rdb, Prefix: "shop"}))
+	defer func() { log.Println("closed:", client.Close()) }()
+
+	names := must(tier.New(client, tier.Config[int64, string]{
+		Name: "name", TTL: 10 * time.Minute,
+		Load: func(_ context.Context, id int64) (string, error) { return fmt.Sprint("product ", id), nil },
+	}))
+	fmt.Println(names.Get(ctx, 42))     // from memory, Redis or Load
+	fmt.Println(names.Publish(ctx, 42)) // after the database write has committed
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return v
+}
