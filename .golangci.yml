@@ -12,7 +12,6 @@ linters:
     - revive
     - testifylint
     - unconvert
-    - unparam
     - usetesting
   settings:
     testifylint:

@@ -14,12 +14,11 @@ import (
 func TestAScanDoesNotPushOutHotKeys(t *testing.T) {
 	const hot = 300
 	table := newTable(t, 1<<20) // about 1,000 entries
-	read := func(key int) (hit bool) {
-		if hit = table.Get(key) != nil; !hit {
+	read := func(key int) {
+		if table.Get(key) == nil {
 			put(table, key, 0, 700)
 			table.store.settle()
 		}
-		return hit
 	}
 	next := hot
 	for range 30 {

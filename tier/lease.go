@@ -59,7 +59,7 @@ func (j *job[K, V]) obtain(flights []*flight[K, V]) {
 		select {
 		case <-wake:
 			poked, quiet := j.takePoked(waiting)
-			waiting = append(quiet, j.claimAndLoad(poked)...)
+			waiting = slices.Concat(quiet, j.claimAndLoad(poked))
 		case <-poll.C:
 			waiting = j.claimAndLoad(waiting)
 		case <-j.ctx.Done():

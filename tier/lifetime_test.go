@@ -39,7 +39,7 @@ func TestTTLIsAnUpperBound(t *testing.T) {
 		r.bump("k")
 		time.Sleep(time.Hour - 1)
 		assert.Equal(t, tier.Item[row]{Value: row{"k", 1, []string{"note"}}, Source: tier.FromL1, Age: time.Hour - 1}, n.item("k"))
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.Equal(t, 2, n.version("k"))
 	}, noRefresh)
 }
@@ -171,7 +171,7 @@ func TestARefreshHappensInEveryCycle(t *testing.T) {
 }
 
 func TestABatchIsRefreshedAsABatch(t *testing.T) {
-	inProcess(t, func(t *testing.T, r *rig, n *node) {
+	inProcess(t, func(t *testing.T, _ *rig, n *node) {
 		for range 2 {
 			items, err := n.GetItems(ctx, keysLike("%d", 50))
 			require.NoError(t, err)

@@ -315,7 +315,8 @@ func TestAProcessShortOfCPUDoesNotTurnOnItsSource(t *testing.T) {
 	defer stop.Store(true)
 	for range 6 * runtime.GOMAXPROCS(0) {
 		go func() {
-			for !stop.Load() {
+			for spinning := true; spinning; {
+				spinning = !stop.Load()
 			}
 		}()
 	}

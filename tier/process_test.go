@@ -126,7 +126,10 @@ func TestWaitersGoOnWhenTheHolderIsKilled(t *testing.T) {
 		return time.Now()
 	})
 	require.NoError(t, holder.Kill())
-	assert.Less(t, -time.Now().Sub(waiters()), 1700*time.Millisecond)
+	killed := time.Now()
+	wait := waiters().Sub(killed)
+	t.Log("waited", wait)
+	assert.Less(t, wait, 1700*time.Millisecond)
 	assert.Equal(t, 1, r.loadsOf("k"))
 }
 

@@ -87,7 +87,8 @@ func TestNoCallerCanChangeAnothersValue(t *testing.T) {
 	}
 
 	shared := r.node(cacheWith(func(c *rowConfig) { c.NoCopy = true }))
-	assert.Same(t, &shared.item("k").Value.Notes[0], &shared.item("k").Value.Notes[0])
+	first, second := shared.item("k").Value, shared.item("k").Value
+	assert.Same(t, &first.Notes[0], &second.Notes[0])
 }
 
 func TestAnEntryOfAnotherTypeOrVersionIsAMiss(t *testing.T) {

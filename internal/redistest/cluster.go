@@ -52,7 +52,7 @@ func StartCluster(t T, replicas int, settings ...string) *Cluster {
 				replica.Do("publish", "news", "") // any message carries its offset
 			}
 			info, listed := node.Admin.ClusterInfo(ctx).Val(), 0
-			for _, slots := range node.Admin.ClusterSlots(ctx).Val() {
+			for _, slots := range node.Admin.ClusterSlots(ctx).Val() { //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 				listed += len(slots.Nodes)
 			}
 			return strings.Contains(info, "cluster_state:ok") && listed == len(c.Nodes) &&
