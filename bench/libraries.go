@@ -175,7 +175,7 @@ func asIs(key string) string { return key }
 
 // warm reads every key, and waits for the libraries that store in the background.
 func warm[K comparable](cache instance[K], keys []K) {
-	const callers = 16
+	const callers = 64
 	together(callers, func(first int) {
 		for i := first; i < len(keys); i += callers {
 			got(cache.get(keys[i]))

@@ -266,6 +266,33 @@ func TestCraftedPayloadsFailCheaply(t *testing.T) {
 	}
 }
 
+// A family's decoder links the children back to their parent.
+type family struct {
+	Parent   *family `json:"-"`
+	Children []*family
+}
+
+func (f *family) MarshalText() ([]byte, error) { return []byte("two children"), nil }
+func (f *family) UnmarshalText([]byte) error {
+	f.Children = []*family{{Parent: f}, {Parent: f}}
+	return nil
+}
+
+func TestADecoderMayBuildCycles(t *testing.T) {
+	for _, c := range []codec.Codec{codec.Msgpack, codec.JSON} {
+		got := store(t, c, &family{})()
+		assert.Same(t, got, got.Children[1].Parent)
+
+		shared, err := codec.Examine[*family](codec.Options{Codec: c, NoCopy: true})
+		require.NoError(t, err)
+		payload, err := shared.Encode(got)
+		require.NoError(t, err)
+		heapBytes, err := shared.Decode(payload, new(codec.Stored[*family]))
+		require.NoError(t, err)
+		assert.Less(t, heapBytes, int64(4000))
+	}
+}
+
 type failing struct{ Panics bool }
 
 func (f failing) MarshalBinary() ([]byte, error) {

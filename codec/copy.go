@@ -45,7 +45,8 @@ func everyLeaf(t reflect.Type, ok func(reflect.Type) bool) bool {
 // A copier turns a shallow copy of one type into a deep one. It works on offsets
 // because reflection would move every copy to the heap, on the hit path.
 type copier struct {
-	refs []reference
+	refs     []reference
+	finished bool // refs is complete
 }
 
 // A reference is a slice, a map or a pointer inside a value. The functions take
@@ -77,18 +78,20 @@ func (c *copier) detach(p unsafe.Pointer) {
 }
 
 // newCopier returns nil if t holds a reference that cannot be followed safely: an
-// interface, or one in a private field, whose identity may matter to its owner.
-func newCopier(t reflect.Type) *copier {
-	b := copierBuilder{copiers: map[reflect.Type]*copier{}}
-	if c := b.copier(t); !b.refused {
-		return c
+// interface, one in a private field, whose identity may matter to its owner, or one
+// that someone else's decoder could have made into a cycle.
+func newCopier(t reflect.Type, foreignDecoder bool) *copier {
+	b := copierBuilder{copiers: map[reflect.Type]*copier{}, foreignDecoder: foreignDecoder}
+	c := b.copier(t)
+	if b.refused || b.recursive && b.foreignDecoder {
+		return nil
 	}
-	return nil
+	return c
 }
 
 type copierBuilder struct {
-	copiers map[reflect.Type]*copier // also unfinished ones, which recursive types need
-	refused bool
+	copiers                            map[reflect.Type]*copier // also unfinished ones, which recursive types need
+	refused, recursive, foreignDecoder bool
 }
 
 func (b *copierBuilder) copier(t reflect.Type) *copier {
@@ -97,7 +100,9 @@ func (b *copierBuilder) copier(t reflect.Type) *copier {
 		c = &copier{}
 		b.copiers[t] = c
 		b.collect(c, t, 0)
+		c.finished = true
 	}
+	b.recursive = b.recursive || !c.finished
 	return c
 }
 
@@ -106,6 +111,7 @@ func (b *copierBuilder) collect(c *copier, t reflect.Type, offset uintptr) {
 	if Flat(t) {
 		return
 	}
+	b.foreignDecoder = b.foreignDecoder || marshallingOf(t) != nil
 	switch t.Kind() {
 	case reflect.Struct:
 		for f := range t.Fields() {

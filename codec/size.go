@@ -21,25 +21,30 @@ func Allocated(n int) int64 {
 
 // Referenced estimates the heap bytes that *v refers to, beyond its own size.
 func Referenced[T any](v *T) int64 {
-	size, _ := referenced(reflect.ValueOf(v).Elem())
+	size, _ := referenced(reflect.ValueOf(v).Elem(), 0)
 	return size
 }
 
 // referenced also reports whether it saw all of v. It does not follow private
-// pointers, which may lead to what the whole process shares.
-func referenced(v reflect.Value) (size int64, whole bool) {
-	var m measurer
+// pointers, which may lead to what the whole process shares, nor far more references
+// than the encoded bytes can account for, which would be a cycle.
+func referenced(v reflect.Value, encodedBytes int) (size int64, whole bool) {
+	m := measurer{allowance: 64 + encodedBytes}
 	m.add(v, 0)
 	return m.size, !m.partial
 }
 
 type measurer struct {
-	size    int64
-	partial bool
+	size      int64
+	partial   bool
+	allowance int // references that may still be followed
 }
 
 func (m *measurer) add(v reflect.Value, depth int) {
-	if depth > maxDepth {
+	if kind := v.Kind(); kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Map {
+		m.allowance--
+	}
+	if depth > maxDepth || m.allowance < 0 {
 		m.partial = true
 		return
 	}

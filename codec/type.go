@@ -34,7 +34,7 @@ func Examine[V any](o Options) (*Type[V], error) {
 	}
 	t := &Type[V]{codec: o.Codec, fingerprint: fingerprint(rt, o.Codec, o.Version)}
 	if !o.NoCopy && !Flat(rt) {
-		t.copier = newCopier(rt)
+		t.copier = newCopier(rt, o.Codec != Msgpack)
 		t.decodes = t.copier == nil
 	}
 	return t, nil
@@ -73,7 +73,7 @@ func (t *Type[V]) Decode(payload string, s *Stored[V]) (heapBytes int64, err err
 	if err := t.unmarshal(payload, &s.value); err != nil {
 		return 0, err
 	}
-	size, whole := referenced(reflect.ValueOf(&s.value).Elem())
+	size, whole := referenced(reflect.ValueOf(&s.value).Elem(), len(payload))
 	if !whole {
 		size += 2 * int64(len(payload)) // for the parts that cannot be measured
 	}

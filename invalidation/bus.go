@@ -140,7 +140,7 @@ func (b *Bus) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	if err := b.drain(ctx); err != nil {
-		return fmt.Errorf("%d invalidations were not delivered: %w", b.outbox.len(), err)
+		return fmt.Errorf("invalidations left undelivered: %d: %w", b.outbox.len(), err)
 	}
 	return nil
 }

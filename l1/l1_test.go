@@ -106,6 +106,19 @@ func TestTablesShareOneBudget(t *testing.T) {
 	assert.Zero(t, first.store.Bytes(), "each entry is released exactly once")
 }
 
+func TestValuesThatGrowStayWithinTheBudget(t *testing.T) {
+	const budget, keys = 4 << 20, 2000
+	table := newTable(t, budget)
+	for _, size := range []int64{1000, 5000, 5000} {
+		for key := range keys {
+			put(table, key, 0, size)
+			require.LessOrEqual(t, table.store.Bytes(), int64(budget+budget/10))
+		}
+	}
+	table.store.settle()
+	assert.Greater(t, table.count, budget/5300*3/4, "the new values must have found room")
+}
+
 func TestAwkwardKeys(t *testing.T) {
 	store := NewStore(1 << 20)
 	defer store.Close()

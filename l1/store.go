@@ -70,8 +70,9 @@ type Store struct {
 	// policy is made when the window first overflows: an idle process does not pay
 	// for it, and its sketch can be sized to the entries at hand. It is used only
 	// under mu, because ristretto panics if it is closed during a call.
-	policy *ristretto.Cache[uint64, resident]
-	room   int64 // the policy's share of the budget
+	policy     *ristretto.Cache[uint64, resident]
+	room       int64 // the policy's share of the budget
+	turnedAway int   // while it was over that share
 	// ghosts has a mark of each key that has left the window lately. A newer key
 	// simply takes the slot of an older one.
 	ghosts []uint16
@@ -140,12 +141,26 @@ func (s *Store) promoteOldestLocked() {
 	bytes := s.bytes.Load()
 	worthy := *ghost == mark || r.wasHit() || bytes-s.windowBytes <= s.room
 	*ghost = mark
-	// ristretto's queue is bounded in entries, not bytes: when it falls behind,
-	// turn entries away rather than overrun the budget.
-	behind := bytes-w.bytes-s.windowBytes > s.room+s.budget/16
-	if !worthy || behind || !r.present() || !s.policy.Set(w.id, r, w.bytes) {
+	if !worthy || !r.present() || !s.offerLocked(r, w, bytes-w.bytes-s.windowBytes) {
 		s.release(r)
 	}
+}
+
+// offerLocked reports whether the policy, which holds about held bytes, has taken r.
+//
+// ristretto can overrun its share in two ways: its queue is bounded in entries, not
+// bytes, and it evicts for a new key but not for one that has grown. Entries are
+// then turned away, but for one now and then, which goes in as new to force evictions.
+func (s *Store) offerLocked(r resident, w weight, held int64) bool {
+	if held <= s.room+s.budget/32 {
+		return s.policy.Set(w.id, r, w.bytes)
+	}
+	if s.turnedAway++; s.turnedAway%32 != 0 {
+		return false
+	}
+	s.policy.Wait()
+	s.policy.Del(w.id)
+	return s.policy.Set(w.id, r, w.bytes)
 }
 
 func (s *Store) startPolicyLocked(entryBytes int64) {

@@ -2,8 +2,6 @@ package l2
 
 import (
 	"context"
-	"encoding/binary"
-	"math/rand/v2"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -14,50 +12,6 @@ import (
 // leasedTagLife is how long a tag's version lasts for a load's sake. It is renewed
 // with the lease.
 const leasedTagLife = 2 * LeaseTime
-
-// Lease says where an Entry stands with its key's lease.
-type Lease uint8
-
-// The states of a lease.
-const (
-	Unclaimed Lease = iota // not asked for, or the key has changed: look, and claim again
-	Won                    // this Entry holds it
-	Held                   // another holds it
-	Ended                  // it was this Entry's until a Fill or a Release
-	Lost                   // it was gone by then: the key was deleted, evicted or taken over
-)
-
-// Entry is one attempt to read, and perhaps to fill, one key. A Batch updates it
-// in Wait. It belongs to one goroutine at a time.
-type Entry struct {
-	Key  string // in Redis
-	Tags []string
-
-	Raw string // the bytes last read; empty if there were none
-	// TagDigest identifies the versions of Tags when they were last read, if
-	// TagsExist. A tag without a version has been invalidated or evicted.
-	TagDigest uint64
-	TagsExist bool
-
-	Lease   Lease
-	Holder  string // the token of the holder, if Held
-	Awaited bool   // another process was waiting when the lease Ended
-	Err     error  // of the last step that failed
-
-	token string // set by the first Claim or Seize
-}
-
-func (e *Entry) leaseToken() string {
-	if e.token == "" {
-		e.token = string(binary.BigEndian.AppendUint64(nil, rand.Uint64()))
-	}
-	return e.token
-}
-
-// setLease returns the command that leaves the key with nothing but e's lease.
-func (e *Entry) setLease() []any {
-	return append(make([]any, 0, 6), "set", e.Key, "L"+e.leaseToken()+"0000000000000", "px", millis(LeaseTime))
-}
 
 // Batch is one exchange with Redis: a step for each of several entries, sent to
 // all their nodes side by side. Add the steps, then call Send and Wait.
@@ -112,12 +66,12 @@ func (b *Batch) Read(e *Entry) {
 // which case it fetches the new one. It gives each tag a version. If await is set,
 // another holder is told that it is awaited.
 func (b *Batch) Claim(e *Entry, await bool) {
-	if e.token == "" && e.Raw == "" {
+	if e.token == nil && e.Raw == "" {
 		// A first claim of an absent key costs Redis far less than a script. If it
 		// fails, the lease is Unclaimed, and the next Claim finds out why.
 		b.add(e, stepCreate, op{kind: opCommand, args: append(e.setLease(), "nx")})
 	} else {
-		b.add(e, stepClaim, op{kind: opScript, script: claimScript, args: []any{e.leaseToken(), xfetch.Stamp(e.Raw), await}})
+		b.add(e, stepClaim, op{kind: opScript, script: claimScript, args: []any{e.newLease(), xfetch.Stamp(e.Raw), await}})
 	}
 	b.keepTags(e, freshRandom{}, leasedTagLife)
 }
@@ -132,20 +86,20 @@ func (b *Batch) Seize(e *Entry) {
 // Fill stores an envelope if the lease is still e's, and makes e's tags last as
 // long. The lease is Lost if a tag has another version by then.
 func (b *Batch) Fill(e *Entry, envelope string, life time.Duration) {
-	b.add(e, stepFill, op{kind: opScript, script: fillScript, args: []any{e.token, envelope, millis(life)}})
+	b.add(e, stepFill, op{kind: opScript, script: fillScript, args: []any{e.token.held(), envelope, millis(life)}})
 	b.keepTags(e, "", life)
 }
 
 // Release gives up e's lease, and keeps or deletes the value under it.
 func (b *Batch) Release(e *Entry, keepValue bool) {
-	b.add(e, stepRelease, op{kind: opScript, script: releaseScript, args: []any{e.token, keepValue}})
+	b.add(e, stepRelease, op{kind: opScript, script: releaseScript, args: []any{e.token.held(), keepValue}})
 }
 
 // Renew extends e's lease. It does not update e, so nobody need Wait. A batch with
 // a Renew holds no other kind of step.
 func (b *Batch) Renew(e *Entry) {
 	b.lane = laneControl
-	b.ops = append(b.ops, op{kind: opScript, key: e.Key, script: renewScript, args: []any{e.token}})
+	b.ops = append(b.ops, op{kind: opScript, key: e.Key, script: renewScript, args: []any{e.token.held()}})
 	b.keepTags(e, "", leasedTagLife)
 }
 

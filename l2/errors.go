@@ -10,7 +10,7 @@ import (
 
 // The ways in which an operation fails without a word from Redis.
 var (
-	ErrTimeout = errors.New("no reply from Redis in time")
+	ErrTimeout = errors.New("no reply from Redis in time (it is down, slow or out of reach)")
 	ErrDown    = errors.New("breaker is open after repeated Redis failures")
 	ErrClosed  = errors.New("connection to Redis is closed")
 )

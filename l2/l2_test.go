@@ -1,8 +1,11 @@
 package l2_test
 
 import (
+	"bufio"
+	"bytes"
 	"context"
 	"log/slog"
+	"net"
 	"strconv"
 	"strings"
 	"testing"
@@ -206,6 +209,33 @@ func TestScriptsSurviveBeingSentTwice(t *testing.T) {
 		assert.Equal(t, l2.Ended, f.fill(e, "v1", time.Hour).Lease, "it must know its own value")
 		<-dropped
 	})
+}
+
+func TestALateCopyOfAClaimDoesNotUndoAnInvalidation(t *testing.T) {
+	server := redistest.SharedServer()
+	f := newFixture(t, server)
+	var late []byte
+	dropped := f.proxy.Drop(func(c faultproxy.Chunk) bool {
+		matches := faultproxy.Request("nx", f.key)(c)
+		if matches {
+			late = bytes.Clone(c.Data)
+		}
+		return matches
+	})
+	e := f.claim(&l2.Entry{Key: f.key})
+	<-dropped
+	require.Equal(t, l2.Won, e.Lease)
+	require.NoError(t, f.rdb.Del(ctx, f.key).Err())
+
+	conn, err := net.Dial("tcp", server.Addr)
+	require.NoError(t, err)
+	defer func() { _ = conn.Close() }()
+	_, err = conn.Write(late)
+	require.NoError(t, err)
+	reply, err := bufio.NewReader(conn).ReadString('\n')
+	require.NoError(t, err)
+	require.Equal(t, "+OK\r\n", reply)
+	assert.Equal(t, l2.Lost, f.fill(e, "old", time.Hour).Lease)
 }
 
 func TestAResentCommandDoesNotBringBackATagsVersion(t *testing.T) {

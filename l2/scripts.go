@@ -64,20 +64,22 @@ const (
 	replyWon     = 'L' // the lease is, or was, the caller's
 	replyAwaited = 'W' // the same, and another process waits for it
 	replyChanged = 'C' // followed by a value that the caller has not seen
-	replyHeld    = 'H' // followed by the holder's token
+	replyHeld    = 'H' // followed by the random part of the holder's token
 )
 
-// claimScript takes the token, the stamp of the value that the caller has
+// claimScript takes a new lease, the stamp of the value that the caller has
 // rejected, and whether the caller will wait for another holder.
 var claimScript = newScript(leaseLua + `
-if not mine then
+token = string.sub(token, 2, 9)
+local holder = string.sub(head, 2, 8)
+if not leased or holder ~= string.sub(token, 1, 7) then
 	if stamp ~= '' and stamp ~= ARGV[2] then return 'C' .. call('GET', key) end
 	local ends = leased and tonumber(string.sub(head, 10, 22))
 	local left = ends and call('PTTL', key) - ends
 	if left and left > 0 and left <= leaseMs then
 		-- A full Redis refuses the mark, and the waiter still polls.
 		if state == 'L' and ARGV[3] == '1' then redis.pcall('SETRANGE', key, 0, 'W') end
-		return 'H' .. string.sub(head, 2, 9)
+		return 'H' .. holder
 	end
 end
 hold()

@@ -7,7 +7,8 @@ import (
 	"log"
 	"time"
 
-	"github.com/tiercache/tiercache/l2"
+	"github.com/redis/go-redis/v9"
+
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -83,7 +84,7 @@ func ExampleClient_PublishTags() {
 	}
 	prices, err := tier.New(client, tier.Config[Key, int64]{
 		Name: "price", TTL: time.Hour,
-		Key:  func(k Key) string { return l2.HashTag(k.Tenant, fmt.Sprint(k.ID)) },
+		Key:  func(k Key) string { return fmt.Sprint(k.Tenant, ":", k.ID) },
 		Tags: func(k Key) []string { return []string{"tenant:" + k.Tenant} },
 	})
 	if err != nil {
@@ -134,4 +135,16 @@ func ExampleCache_GetItem() {
 	// <nil>
 	// 1.08 l1 true <nil>
 	// <nil>
+}
+
+// This one needs a Redis, so it is compiled but not run.
+func ExampleNewClient() {
+	rdb := redis.NewClient(&redis.Options{Addr: "localhost:6379"})
+	client, err := tier.NewClient(tier.ClientConfig{Redis: rdb, Prefix: "shop"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := errors.Join(client.Close(), rdb.Close()); err != nil {
+		log.Fatal(err)
+	}
 }

@@ -20,14 +20,15 @@ type flight[K comparable, V any] struct {
 
 	// For the goroutine that works on it.
 	remote      l2.Entry
-	silent      bool         // L2 did not answer; callers read this after the landing
-	hasFallback bool         // L1 has an entry for the outage rule
-	refreshes   *entry[K, V] // set if no caller is waiting for it
-	reloads     bool         // it is not content with the same write from L2
-	outageLoad  bool         // it holds one of the cache's outageLoads
-	holder      string       // the last holder of the lease that it waited for
-	rounds      int          // holders that it has waited for
-	rejected    int          // claims that found the key changed, but no value that would do
+	silent      bool          // L2 did not answer; callers read this after the landing
+	hasFallback bool          // L1 has an entry for the outage rule
+	refreshes   *entry[K, V]  // set if no caller is waiting for it
+	reloads     bool          // it is not content with the same write from L2
+	outageLoad  bool          // it holds one of the cache's outageLoads
+	claimed     time.Duration // when it last asked for the lease
+	holder      string        // the last holder of the lease that it waited for
+	rounds      int           // holders that it has waited for
+	rejected    int           // claims that found the key changed, but no value that would do
 
 	// Guarded by the cache's mu.
 	wake    chan struct{} // of the goroutine that has it waiting, if any

@@ -12,6 +12,8 @@ import (
 const (
 	// pollInterval is the fallback for a holder that dies, or whose word is lost.
 	pollInterval = 100 * time.Millisecond
+	// keysPerPoll is how many keys a job may poll per interval.
+	keysPerPoll = 1000
 	// maxRounds is how many holders a flight waits for. If they store nothing, it
 	// loads without a lease, or a failing source would put the fleet in single file.
 	maxRounds = 2
@@ -53,7 +55,7 @@ func (j *job[K, V]) obtain(flights []*flight[K, V]) {
 	}
 	j.counters.leaseWaits.Add(uint64(len(waiting)))
 	_, endStage := j.trace(j.ctx, StageLeaseWait)
-	poll := time.NewTicker(j.client.pollInterval)
+	poll := time.NewTicker(j.client.pollInterval * time.Duration(1+len(waiting)/keysPerPoll))
 	defer poll.Stop()
 	for len(waiting) > 0 {
 		select {
@@ -110,7 +112,7 @@ func (j *job[K, V]) claim(flights []*flight[K, V]) (toLoad, waiting []*flight[K,
 	for len(flights) > 0 {
 		asOf := j.trust.Now()
 		j.send(flights, func(b *l2.Batch, f *flight[K, V]) {
-			if j.usesL2(f) {
+			if f.claimed = asOf; j.usesL2(f) {
 				b.Claim(&f.remote, f.refreshes == nil)
 			}
 		}).Wait()

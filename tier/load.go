@@ -63,14 +63,13 @@ func (j *job[K, V]) queue(group []*flight[K, V]) (slot chan struct{}, toLoad []*
 		j.finish(group, failures[K, V](len(group), errShed), never)
 		return nil, nil
 	}
-	queued := j.trust.Now()
 	if slot = j.takeSlot(group); slot == nil {
 		j.abandon(group)
 		return nil, nil
 	}
-	// A queued flight does not renew its lease, so that a process with room can take
-	// over. One may have.
-	if j.trust.Now()-queued > renewInterval {
+	// A lease is renewed only while its loader runs, so that a process with room can
+	// take over from one with a queue. One may have.
+	if j.trust.Now()-group[0].claimed > renewInterval {
 		var waiting []*flight[K, V]
 		if group, waiting = j.claim(group); len(waiting) > 0 {
 			j.loads.Go(func() { j.obtain(waiting) })

@@ -277,7 +277,7 @@ func TestCloseReportsWhatItCouldNotDeliver(t *testing.T) {
 		saved.version("k")
 		begin()
 		require.ErrorIs(t, lost.Publish(ctx, "a", "b"), tier.ErrQueued)
-		assert.Less(t, timed(func() { assert.ErrorContains(t, lost.client.Close(), "2 invalidations were not delivered") }), 3*time.Second)
+		assert.Less(t, timed(func() { assert.ErrorContains(t, lost.client.Close(), "left undelivered: 2") }), 3*time.Second)
 
 		deadline, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 		defer cancel()

@@ -144,12 +144,14 @@ func TestUniqueKeysAndTagsLeaveNothingBehind(t *testing.T) {
 		b.awaitInvalidations(uint64(n+1) * 8000)
 		return heapInUse()
 	}
+	// The least of two rounds, since connections and their buffers come and go.
 	round(0)
-	settled := round(1)
-	for n := 2; n < 6; n++ {
-		// The publisher remembers a minute's invalidations, up to a limit of its own.
-		assert.Less(t, round(n), settled+int64(n)*8000*64+1<<20)
+	settled := min(round(1), round(2))
+	for n := 3; n < 11; n++ {
+		round(n)
 	}
+	// The publisher remembers a minute's invalidations, up to a limit of its own.
+	assert.Less(t, min(round(11), round(12))-settled, int64(10*8000*56+3<<20))
 	assert.Less(t, len(libraryGoroutines()), 50)
 }
 

@@ -26,7 +26,9 @@ func main() {
 	prometheus.MustRegister(tierprom.NewCollector(client))
 	cache, err := tier.New(client, tier.Config[string, *wrapperspb.StringValue]{
 		Name: "echo", TTL: time.Hour, Codec: tierproto.Codec,
-		Load: func(_ context.Context, key string) (*wrapperspb.StringValue, error) { return wrapperspb.String(key), nil },
+		Load: func(_ context.Context, key string) (*wrapperspb.StringValue, error) {
+			return wrapperspb.String(key), nil
+		},
 	})
 	if err != nil {
 		log.Fatal(err)
