@@ -2,10 +2,11 @@ package main
 
 import (
 	"context"
-	"runtime"
 	"strconv"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/tiercache/tiercache/tier"
 )
@@ -45,7 +46,8 @@ func publishLatency(t *trial, d deployment) {
 			start := time.Now()
 			must(writer.Publish(ctx, "k"))
 			for _, err := reader.Get(onlyL1, "k"); err == nil; _, err = reader.Get(onlyL1, "k") {
-				runtime.Gosched()
+				// Spinning would starve the subscriber, and time.Sleep rounds up to a millisecond.
+				_, _ = unix.Select(0, nil, nil, nil, &unix.Timeval{Usec: 10})
 			}
 			latencies[i] = time.Since(start)
 		}

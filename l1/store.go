@@ -47,7 +47,7 @@ func (w *weight) weigh() weight { return *w }
 
 // Store is the memory budget that tables share.
 //
-// Lock order: Store.mu, then a Table's mu.
+// Lock order: Store.mu, Store.gate, a Table's mu.
 type Store struct {
 	budget int64
 
@@ -68,8 +68,9 @@ type Store struct {
 	closed      bool
 
 	// policy is made when the window first overflows: an idle process does not pay
-	// for it, and its sketch can be sized to the entries at hand. It is used only
-	// under mu, because ristretto panics if it is closed during a call.
+	// for it, and its sketch can be sized to the entries at hand. ristretto panics if
+	// it is closed during a call, so it is used under mu or gate, and changed under both.
+	gate       sync.RWMutex // lets hits report without holding up puts
 	policy     *ristretto.Cache[uint64, resident]
 	room       int64 // the policy's share of the budget
 	turnedAway int   // while it was over that share
@@ -95,6 +96,8 @@ func (s *Store) Evictions() uint64 { return s.evictions.Load() }
 func (s *Store) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.gate.Lock()
+	defer s.gate.Unlock()
 	s.closed = true
 	for _, r := range s.window {
 		s.release(r)
@@ -158,7 +161,6 @@ func (s *Store) offerLocked(r resident, w weight, held int64) bool {
 	if s.turnedAway++; s.turnedAway%32 != 0 {
 		return false
 	}
-	s.policy.Wait()
 	s.policy.Del(w.id)
 	return s.policy.Set(w.id, r, w.bytes)
 }
@@ -180,6 +182,8 @@ func (s *Store) startPolicyLocked(entryBytes int64) {
 	if err != nil {
 		panic(err) // every setting above is positive
 	}
+	s.gate.Lock()
+	defer s.gate.Unlock()
 	s.policy = policy
 }
 
@@ -194,11 +198,11 @@ func (s *Store) release(r resident) {
 	s.bytes.Add(-r.weigh().bytes)
 }
 
-// report tells the policy of a hit, unless that would mean waiting for a put.
+// report tells the policy of a hit, unless the policy is being made or closed.
 func (s *Store) report(id uint64, reported *atomic.Uint32) {
-	if s.mu.TryLock() {
+	if s.gate.TryRLock() {
 		s.policy.Get(id)
+		s.gate.RUnlock()
 		reported.Store(s.epoch.Load())
-		s.mu.Unlock()
 	}
 }

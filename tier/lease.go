@@ -121,17 +121,18 @@ func (j *job[K, V]) claim(flights []*flight[K, V]) (toLoad, waiting []*flight[K,
 			switch r := &f.remote; {
 			case f.silent || r.Err != nil || r.Lease == l2.Won:
 				toLoad = append(toLoad, f)
-			case r.Lease == l2.Held && f.refreshes != nil:
-				j.land(f, outcome[K, V]{retry: true}) // a later read will fetch the holder's value
 			case r.Lease == l2.Held:
 				if r.Holder != f.holder {
 					f.holder = r.Holder
 					f.rounds++
 				}
-				if f.rounds > maxRounds {
+				switch {
+				case f.rounds > maxRounds:
 					toLoad = append(toLoad, f)
-				} else {
+				case f.refreshes == nil && j.isCurrent(f):
 					waiting = append(waiting, f)
+				default: // nobody needs a refresh to wait, and nothing would wake a fenced flight
+					j.land(f, outcome[K, V]{retry: true})
 				}
 			case j.landStored(f, asOf, j.readClocks()):
 			case f.rejected > maxRounds: // another version of the program keeps writing it

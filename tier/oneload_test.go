@@ -78,6 +78,25 @@ func TestPollingStandsBehindALostWakeUp(t *testing.T) {
 	assert.Equal(t, []int{1, 1, 1}, []int{first(), second(), r.loadsOf("k")})
 }
 
+func TestAWaiterThatIsFencedIsStillWoken(t *testing.T) {
+	r := onCluster(t, tagged)
+	a, b := r.node(), r.node()
+	tier.StopPolling(b.client)
+	held, release := r.hold()
+	first := async(t, func() int { return a.version("t/k") })
+	receive(t, held)
+	second := async(t, func() int { return b.version("t/k") })
+	eventually(t, "b to wait", func() bool { return b.Stats().LeaseWaits == 1 })
+	// A message with no delete behind it, as when the delete came before the claim.
+	store, err := l2.Open(r.rdb, r.prefix)
+	require.NoError(t, err)
+	defer store.Close()
+	require.NoError(t, store.Announce(ctx, []string{"1c3:rowk3:t/k"}))
+	eventually(t, "b to wait again", func() bool { return b.Stats().LeaseWaits == 2 })
+	release()
+	assert.Equal(t, []int{1, 1, 1}, []int{first(), second(), r.callCount()})
+}
+
 func TestAHotKeyIsRefreshedOncePerLifeWithNoWait(t *testing.T) {
 	r := onCluster(t, cacheWith(func(c *rowConfig) { c.TTL = 2 * time.Second }))
 	r.always(taking(100 * time.Millisecond))
