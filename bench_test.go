@@ -3,6 +3,7 @@ package tiercache_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -309,6 +310,34 @@ func BenchmarkChanges(b *testing.B) {
 			})
 		})
 	}
+}
+
+// BenchmarkBatchSizes shows whether the cost of a key grows with the size of its batch.
+func BenchmarkBatchSizes(b *testing.B) {
+	for _, size := range []int{1000, 10_000, 100_000} {
+		b.Run(fmt.Sprint("LoadThenPublish/keys=", size), func(b *testing.B) {
+			keys := makeKeys(size, intKey)
+			cache := warm(b, newClient(b, redistest.SharedCluster(), 0), tier.Config[int64, product]{}, nil, newProduct)
+			b.ReportAllocs()
+			for b.Loop() {
+				_, err := cache.GetMany(ctx, keys)
+				require.NoError(b, errors.Join(err, cache.Publish(ctx, keys...)))
+			}
+			require.Zero(b, cache.Stats().L2Errors)
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*size), "ns/key")
+		})
+	}
+}
+
+func BenchmarkStandIn(b *testing.B) {
+	cache, err := tier.New(newClient(b, redistest.SharedServer(), 0), tier.Config[int64, product]{
+		Name: "bench", TTL: time.Millisecond, StaleIfError: time.Hour,
+		Load: func(context.Context, int64) (product, error) { return product{}, errors.New("down") },
+	})
+	require.NoError(b, err)
+	require.NoError(b, cache.Set(ctx, 1, newProduct(1)))
+	time.Sleep(time.Millisecond)
+	withCallers(b, 1, func(int64) error { _, err := cache.Get(ctx, 1); return err })
 }
 
 func BenchmarkClear1000(b *testing.B) {

@@ -21,6 +21,8 @@ func coherenceScenarios(deployments []deployment) (scenarios []scenario) {
 	cluster := deployments[1]
 	return append(scenarios,
 		scenario{"UntouchedKeys/10k-publishes-a-second", func(t *trial) { bystanders(t, cluster) }},
+		scenario{"Upkeep/idle-process", func(t *trial) { upkeep(t, deployments[0], false) }},
+		scenario{"Upkeep/message-to-one-process", func(t *trial) { upkeep(t, deployments[0], true) }},
 		scenario{"Stampede/last-caller-after-load", func(t *trial) { stampede(t, cluster) }},
 	)
 }
@@ -83,6 +85,39 @@ func bystanders(t *trial, d deployment) {
 			got(reader.Get(ctx, keys[n]))
 		})
 		t.report(tiercache, 100*float64(reader.Stats().L1Hits-hits)/float64(len(keys)), "%-hits")
+	}
+}
+
+// upkeep measures what 100 Clients cost Redis and themselves: for each second while
+// idle, or else for each delivery of a message with one key.
+func upkeep(t *trial, d deployment, publishing bool) {
+	const clients, messages = 100, 2000
+	var cache *tier.Cache[string, product]
+	for range clients {
+		_, cache = openTiercache(t, setup[string]{redis: d, prefix: "p", entries: 100, spell: asIs}, true)
+	}
+	spent := func() (redisMicros, ownMicros, bytes float64) {
+		info := func(field string) float64 { return got(strconv.ParseFloat(d.Primaries()[0].Info(field), 64)) }
+		var usage unix.Rusage
+		must(unix.Getrusage(unix.RUSAGE_SELF, &usage))
+		return 1e6 * (info("used_cpu_sys") + info("used_cpu_user")), float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1e3,
+			info("total_net_input_bytes") + info("total_net_output_bytes")
+	}
+	for range min(*rounds, 3) {
+		redisBefore, ownBefore, bytesBefore := spent()
+		units := float64(clients * messages)
+		if publishing {
+			for n := range messages {
+				must(cache.Publish(ctx, strconv.Itoa(n)))
+			}
+		} else {
+			time.Sleep(2 * time.Second)
+			units = clients * 2
+		}
+		redisAfter, ownAfter, bytesAfter := spent()
+		t.report(tiercache, (redisAfter-redisBefore)/units, "Redis-CPU-µs")
+		t.report(tiercache, (ownAfter-ownBefore)/units, "own-CPU-µs")
+		t.report(tiercache, (bytesAfter-bytesBefore)/units, "bytes")
 	}
 }
 

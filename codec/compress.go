@@ -2,6 +2,7 @@ package codec
 
 import (
 	"fmt"
+	"unsafe"
 
 	"github.com/klauspost/compress/s2"
 )
@@ -14,7 +15,7 @@ const minCompressed = 4 << 10
 // an eighth. Otherwise it returns payload and false.
 func Compress(payload string) (string, bool) {
 	if len(payload) >= minCompressed {
-		if block := s2.Encode(nil, []byte(payload)); len(block) <= len(payload)-len(payload)/8 {
+		if block := s2.Encode(nil, view(payload)); len(block) <= len(payload)-len(payload)/8 {
 			return string(block), true
 		}
 	}
@@ -24,10 +25,14 @@ func Compress(payload string) (string, bool) {
 // Decompress reverses Compress. It refuses, before it allocates, a block that
 // would grow past limit bytes.
 func Decompress(block string, limit int) (string, error) {
-	src := []byte(block)
+	src := view(block)
 	if n, err := s2.DecodedLen(src); err == nil && n > limit {
 		return "", fmt.Errorf("payload of %d bytes is over the limit of %d", n, limit)
 	}
 	payload, err := s2.Decode(nil, src)
-	return string(payload), err
+	return unsafe.String(unsafe.SliceData(payload), len(payload)), err // nothing else refers to it
 }
+
+// view returns the bytes of s, for reading only. Copies would double the cost of a
+// large value.
+func view(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }

@@ -119,14 +119,9 @@ func TestValuesThatGrowStayWithinTheBudget(t *testing.T) {
 	assert.Greater(t, table.count, budget/5300*3/4, "the new values must have found room")
 }
 
-func TestAwkwardKeys(t *testing.T) {
+func TestAKeyThatIsNotEqualToItself(t *testing.T) {
 	store := NewStore(1 << 20)
 	defer store.Close()
-
-	pointers, id := NewTable[*int, int](store), 1
-	pointers.Put(&Entry[*int, int]{Key: &id, Name: "1"}, 0)
-	assert.Nil(t, pointers.Get(&id), "what it points to may have changed")
-	assert.NotNil(t, pointers.Find("1"))
 
 	floats := NewTable[float64, int](store)
 	floats.Put(&Entry[float64, int]{Key: math.NaN(), Name: "NaN"}, 0)

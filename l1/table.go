@@ -2,7 +2,6 @@ package l1
 
 import (
 	"hash/maphash"
-	"reflect"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -33,13 +32,10 @@ type Entry[K comparable, T any] struct {
 }
 
 // Table holds one cache's entries, by key for readers and by name for
-// invalidations. It is safe for concurrent use.
+// invalidations. Equal keys must have equal names. It is safe for concurrent use.
 type Table[K comparable, T any] struct {
 	store *Store
 	seed  maphash.Seed
-	// keyed is false if K holds references: equal keys could then have different
-	// names, so entries are found by name only.
-	keyed bool
 	// byKey chains the same entries as byName, in as many buckets: a power of two.
 	// It is written under mu and read without. A reader that races a write may
 	// miss an entry that is there, but never finds one that was dropped before.
@@ -53,7 +49,7 @@ type Table[K comparable, T any] struct {
 
 // NewTable returns an empty table that draws on s's budget.
 func NewTable[K comparable, T any](s *Store) *Table[K, T] {
-	t := &Table[K, T]{store: s, seed: maphash.MakeSeed(), keyed: codec.Flat(reflect.TypeFor[K]())}
+	t := &Table[K, T]{store: s, seed: maphash.MakeSeed()}
 	t.Reset()
 	return t
 }
@@ -61,9 +57,6 @@ func NewTable[K comparable, T any](s *Store) *Table[K, T] {
 // Get returns key's entry, or nil, without waiting or allocating. It can miss an
 // entry while the table is being written; Find cannot.
 func (t *Table[K, T]) Get(key K) *Entry[K, T] {
-	if !t.keyed {
-		return nil
-	}
 	hash, buckets := uint32(maphash.Comparable(t.seed, key)), *t.byKey.Load()
 	for e := buckets[hash&uint32(len(buckets)-1)].Load(); e != nil; e = e.next.Load() {
 		if e.hash == hash && e.Key == key {
@@ -94,9 +87,7 @@ func (t *Table[K, T]) Find(name string) *Entry[K, T] {
 func (t *Table[K, T]) Put(e *Entry[K, T], heapBytes int64) {
 	e.table, e.id = t, maphash.String(t.seed, e.Name)
 	e.bytes = codec.Allocated(int(unsafe.Sizeof(*e))) + heapBytes + indexBytes
-	if e.hash = uint32(e.id); t.keyed {
-		e.hash = uint32(maphash.Comparable(t.seed, e.Key))
-	}
+	e.hash = uint32(maphash.Comparable(t.seed, e.Key))
 
 	t.mu.Lock()
 	t.removeLocked(t.linkToLocked(e.id, e.Name))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync"
 )
@@ -38,12 +39,15 @@ func (s *Store) DeleteAll(ctx context.Context, keyPrefix string) error {
 		if err != nil {
 			return err
 		}
-		before := s.layout(ctx, nodes)
+		before, err := s.layout(ctx, nodes)
+		if err != nil {
+			return err
+		}
 		if err := eachNode(nodes, func(n *node) error { return s.sweep(ctx, n, keyPrefix) }); err != nil {
 			return err
 		}
-		if s.cluster == nil || before != "" && before == s.layout(ctx, nodes) {
-			break
+		if after, err := s.layout(ctx, nodes); err != nil || s.cluster == nil || before != "" && before == after {
+			return err
 		}
 	}
 	return nil
@@ -71,24 +75,34 @@ func (s *Store) sweep(ctx context.Context, n *node, keyPrefix string) error {
 	}
 }
 
+// In a reply to CLUSTER NODES: a failed primary that still has slots, and the epoch
+// and slots of the node that replies.
+var (
+	failedPrimary = regexp.MustCompile(`master,fail[ ,].*connected \d`)
+	ownSlots      = regexp.MustCompile(`myself,master \S+ \d+ \d+ (.*)`)
+)
+
 // layout returns each node's own account of its slots, or "" if a slot is on the
 // move or a node does not say.
-func (s *Store) layout(ctx context.Context, nodes []*node) string {
+func (s *Store) layout(ctx context.Context, nodes []*node) (layout string, err error) {
 	if s.cluster == nil {
-		return ""
+		return "", nil
 	}
-	var layout strings.Builder
+	settled := true
 	for _, r := range s.askEach(ctx, nodes, "cluster", "nodes") {
-		_, own, _ := strings.Cut(r.text, " myself,master ")
-		own, _, _ = strings.Cut(own, "\n")
-		const epochField = 3 // after the primary's id and two times
-		fields := strings.Fields(own)
-		if len(fields) <= epochField || strings.Contains(own, "[") {
-			return ""
+		if failedPrimary.MatchString(r.text) { // go-redis leaves it out, but its keys may return
+			return "", errors.New("a primary of the cluster is down")
 		}
-		fmt.Fprintln(&layout, fields[epochField:])
+		if own := ownSlots.FindStringSubmatch(r.text); own != nil && !strings.Contains(own[1], "[") {
+			layout += own[1] + "\n"
+		} else {
+			settled = false
+		}
 	}
-	return layout.String()
+	if !settled {
+		return "", nil
+	}
+	return layout, nil
 }
 
 func eachNode(nodes []*node, work func(*node) error) error {

@@ -24,7 +24,7 @@ func refused(err error) bool {
 // unhealthy reports whether err says that a node cannot serve at all, rather than
 // that it objects to one command.
 func unhealthy(err error) bool {
-	return err != nil && (!refused(err) || redis.IsLoadingError(err) || redis.IsMasterDownError(err) ||
+	return err != nil && (!refused(err) || redis.IsLoadingError(err) || redis.IsMasterDownError(err) || redis.IsClusterDownError(err) ||
 		redis.IsReadOnlyError(err) || redis.IsAuthError(err) || redis.IsMaxClientsError(err))
 }
 

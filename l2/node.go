@@ -114,15 +114,15 @@ func (n *node) probe() {
 	}
 }
 
-// answers sends a probe. If that fails on a cluster, it looks for a successor.
+// answers probes with a read that a replica refuses. If that fails on a cluster, it
+// looks for a successor.
 func (n *node) answers(key string) bool {
-	if n == n.store.root {
-		return !unhealthy(n.try("getex", n.store.head)) // which a replica refuses
-	}
-	if !unhealthy(n.try("ping")) {
+	if !unhealthy(n.get(key)) {
 		return true
 	}
-	n.seekSuccessor(key)
+	if n != n.store.root {
+		n.seekSuccessor(key)
+	}
 	return false
 }
 
@@ -137,7 +137,7 @@ func (n *node) seekSuccessor(key string) {
 		if addr == n.addr {
 			continue
 		}
-		err := s.nodeOf(client).try("getex", key)
+		err := s.nodeOf(client).get(key)
 		if owner, moved := redis.IsMovedError(err); moved && owner != n.addr {
 			client, err = (*members)[owner], nil
 		}
@@ -149,8 +149,8 @@ func (n *node) seekSuccessor(key string) {
 	}
 }
 
-func (n *node) try(command ...any) error {
-	return n.store.doOne(context.Background(), laneControl, op{kind: opCommand, probe: true, node: n, args: command}).err
+func (n *node) get(key string) error {
+	return n.store.doOne(context.Background(), laneControl, op{kind: opCommand, probe: true, node: n, args: []any{"getex", key}}).err
 }
 
 // routedTo reports whether go-redis takes the node to be key's primary.

@@ -46,7 +46,7 @@ type Store struct {
 	log                   *slog.Logger
 
 	// root is the only node of a server that is not a cluster. On a cluster it
-	// stands for all nodes until go-redis has learned where the slots are.
+	// takes the keys for which go-redis knows no working primary.
 	root  *node
 	nodes sync.Map // *redis.Client to *node
 

@@ -80,6 +80,7 @@ type Config[K comparable, V any] struct {
 
 	// Key spells a key for Redis, in at most 8 KiB. Keys that differ in their value
 	// must differ in their spelling. It is needed unless K is a string or an integer.
+	// K may not hold pointers or interfaces.
 	Key func(K) string
 
 	// Tags names the groups that a key belongs to, for Client.PublishTags.
@@ -218,7 +219,10 @@ func (cfg *Config[K, V]) resolve() error {
 	if cfg.Codec == nil {
 		cfg.Codec = codec.Msgpack
 	}
-	if cfg.Key == nil {
+	if !codec.Flat(reflect.TypeFor[K]()) {
+		// A load can outlive its call, by when the caller may have changed what the key refers to.
+		c.fail("Key", fmt.Errorf("cannot serve %s, which holds a pointer or an interface: use a plain struct", reflect.TypeFor[K]()))
+	} else if cfg.Key == nil {
 		if cfg.Key = defaultKey[K](); cfg.Key == nil {
 			c.fail("Key", fmt.Errorf("is required, since %s is not a string or an integer", reflect.TypeFor[K]()))
 		}

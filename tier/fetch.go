@@ -13,8 +13,8 @@ const fromStandIn = FromLoader + 1
 // A ticket is one caller's wait for one key.
 type ticket[K comparable, V any] struct {
 	address[K]
-	silent bool // L2 has not answered for this key, and is not asked again
-	rounds int  // holders waited for, so that invalidations cannot keep it waiting for ever
+	silent bool   // L2 has not answered for this key, and is not asked again
+	waited waited // over all its flights, so that invalidations cannot keep it waiting
 
 	flight *flight[K, V] // the one being waited for
 	leads  bool          // this caller started it
@@ -136,7 +136,9 @@ func (c *Cache[K, V]) await(ctx context.Context, t *ticket[K, V], ld *loader[K, 
 		}
 	}
 
-	t.silent, t.rounds = t.silent || f.silent, max(t.rounds, f.rounds)
+	if t.silent = t.silent || f.silent; f.waited.holders > t.waited.holders {
+		t.waited = f.waited
+	}
 	switch late := t.late && !t.leads; {
 	case f.retry || late && !c.holdsAt(f, arrived):
 		t.late = false // any flight that it finds from now on started after it arrived

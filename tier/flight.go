@@ -26,8 +26,7 @@ type flight[K comparable, V any] struct {
 	reloads     bool          // it is not content with the same write from L2
 	outageLoad  bool          // it holds one of the cache's outageLoads
 	claimed     time.Duration // when it last asked for the lease
-	holder      string        // the last holder of the lease that it waited for
-	rounds      int           // holders that it has waited for; callers read this after the landing
+	waited      waited        // callers read this after the landing
 	rejected    int           // claims that found the key changed, but no value that would do
 
 	// Guarded by the cache's mu.
@@ -81,7 +80,7 @@ func (c *Cache[K, V]) joinOrStartLocked(t *ticket[K, V], ld *loader[K, V], outer
 		return current, false
 	}
 	f = c.newFlight(&t.address, t.silent)
-	f.rounds = t.rounds
+	f.waited = t.waited
 	c.lendLocked(f, outer)
 	// A Peek must not wait for a load, nor get in its way: it flies fenced.
 	if f.peek = ld == nil; !f.peek || current == nil {

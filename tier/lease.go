@@ -19,6 +19,12 @@ const (
 	maxRounds = 2
 )
 
+// waited counts the holders of a lease that have been met.
+type waited struct {
+	holders int
+	last    string
+}
+
 // A job takes flights that started together from a miss in L2 to their landing.
 type job[K comparable, V any] struct {
 	*Cache[K, V]
@@ -122,12 +128,11 @@ func (j *job[K, V]) claim(flights []*flight[K, V]) (toLoad, waiting []*flight[K,
 			case f.silent || r.Err != nil || r.Lease == l2.Won:
 				toLoad = append(toLoad, f)
 			case r.Lease == l2.Held:
-				if r.Holder != f.holder {
-					f.holder = r.Holder
-					f.rounds++
+				if r.Holder != f.waited.last {
+					f.waited = waited{f.waited.holders + 1, r.Holder}
 				}
 				switch {
-				case f.rounds > maxRounds:
+				case f.waited.holders > maxRounds:
 					toLoad = append(toLoad, f)
 				case f.refreshes == nil && j.isCurrent(f):
 					waiting = append(waiting, f)

@@ -19,8 +19,10 @@ const (
 
 // String returns "l1", "l2" or "loader".
 func (s Source) String() string {
-	return map[Source]string{FromL1: "l1", FromL2: "l2", FromLoader: "loader"}[s]
+	return sourceNames[s]
 }
+
+var sourceNames = map[Source]string{FromL1: "l1", FromL2: "l2", FromLoader: "loader"}
 
 // Item is a value, with where it came from.
 type Item[V any] struct {
@@ -42,7 +44,7 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (value V, err error) {
 	case v != fresh:
 		return c.readValue(ctx, key, e, v, c.single)
 	case c.shares && !e.Value.notFound:
-		return *e.Value.stored.Shared(), nil // a call that returns a large V costs a fifth of a hit
+		return *e.Value.stored.Shared(), nil // passing a large V up through calls is a fifth of a hit
 	default:
 		return c.value(e)
 	}

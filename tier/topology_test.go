@@ -77,6 +77,39 @@ func TestOneShardDownLeavesTheOthersAlone(t *testing.T) {
 	}
 }
 
+// Once the cluster has marked a primary as failed, go-redis stops listing it.
+func TestAShardThatIsKnownToBeDown(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 0, "cluster-node-timeout 1000")
+	r := newRig(t, cluster, direct)
+	n, key, alive := r.node(), r.keyOn(cluster, false), r.keyOn(cluster, true)
+	dead, witness := cluster.Owner(r.redisKey(key)), cluster.Owner(r.headKey())
+	n.version(key)
+	outages["killed"].begin(dead)
+	eventually(t, "the cluster to agree", func() bool {
+		return strings.Contains(witness.Admin.ClusterNodes(ctx).Val(), "master,fail ")
+	})
+
+	late := r.node()
+	late.version(alive)
+	assert.True(t, r.inL2(alive))
+	within(t, patience, "its breaker", func() bool {
+		assert.Less(t, timed(func() { late.batchVersion(key) }), redisTimeout+slack)
+		_ = late.Publish(ctx, key)
+		return late.client.Stats().OpenBreakers > 0
+	})
+	r.bump(key)
+	assert.ErrorIs(t, n.Clear(ctx), tier.ErrQueued)
+	time.Sleep(time.Second)
+	assert.Equal(t, 1, strings.Count(late.log.String(), "node is failing"), "the breaker must stay open")
+	assert.Equal(t, 1, n.client.Stats().Queued)
+	_ = late.client.Close() // so that only the Clear can remove the key
+
+	dead.Restart()
+	eventually(t, "the Clear", func() bool { return n.client.Stats().Queued == 0 })
+	assert.Equal(t, 2, r.node().version(key))
+}
+
 // undoPublish has a failover undo an acknowledged Publish. failOver returns once
 // the new primary serves.
 func undoPublish(t *testing.T, r *rig, key string, primary, replica *redistest.Server, failOver func()) {

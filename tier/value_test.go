@@ -191,7 +191,7 @@ func TestKeyTypes(t *testing.T) {
 	checkKey(r, client, "named", id(7), "7", nil)
 	checkKey(r, client, "stringer", time.March, "3", nil)
 	checkKey(r, client, "struct", pair{"a", "b"}, "a/b", func(p pair) string { return p.Tenant + "/" + p.Name })
-	checkKey(r, client, "pointer", &pair{Name: "b"}, "b", func(p *pair) string { return p.Name })
+	checkKey(r, client, "time", time.Date(2027, 1, 2, 0, 0, 0, 0, time.UTC), "2027-01-02", func(t time.Time) string { return t.Format(time.DateOnly) })
 }
 
 func checkKey[K comparable](r *rig, client *tier.Client, name string, key K, spelt string, spell func(K) string) {

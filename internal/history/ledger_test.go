@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,10 +20,13 @@ const keyCount, groupCount = 64, 8
 type value struct {
 	Key, Version int64
 	Parts        []int64
+	Text         string // long enough to be compressed, for some keys
 }
 
+var texts = [...]string{"", strings.Repeat("text ", 900)}
+
 func valueOf(key, version int64) value {
-	return value{key, version, []int64{key + version, key * version}}
+	return value{key, version, []int64{key + version, key * version}, texts[key%16/15]}
 }
 
 func absentAt(version int64) bool { return version%7 == 0 }
@@ -111,8 +115,8 @@ func (l *ledger) verify(key, floor int64, got value, found bool) error {
 		}
 		return fmt.Errorf("key %d: stale not-found, with versions %d to %d allowed", key, floor, current)
 	case got.Key != key || got.Version > current || absentAt(got.Version) ||
-		len(got.Parts) != 2 || got.Parts[0] != key+got.Version || got.Parts[1] != key*got.Version:
-		return fmt.Errorf("key %d: wrong value %v", key, got)
+		got.Text != texts[key%16/15] || len(got.Parts) != 2 || got.Parts[0] != key+got.Version || got.Parts[1] != key*got.Version:
+		return fmt.Errorf("key %d: wrong value %.80v", key, got)
 	case got.Version < floor:
 		return fmt.Errorf("key %d: stale version %d, with %d to %d allowed", key, got.Version, floor, current)
 	}

@@ -61,7 +61,7 @@ func (w *world) newProcess(id int) *process {
 	p.client, err = tier.NewClient(tier.ClientConfig{
 		Redis: redistest.Connect(w.t, w.redis, p.proxy.Route), Prefix: prefix, Logger: slog.New(slog.DiscardHandler),
 		RedisTimeout: redisTimeout, MaxStaleness: maxStaleness, OutageStaleness: outageStaleness,
-		L1MaxBytes: []int64{0, 0, 24 << 10}[id], // one of them evicts
+		L1MaxBytes: []int64{0, 0, 48 << 10}[id], // one of them evicts
 	})
 	require.NoError(w.t, err)
 	cfg := tier.Config[int64, value]{
