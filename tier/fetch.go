@@ -92,7 +92,7 @@ func (c *Cache[K, V]) board(ctx context.Context, tickets []ticket[K, V], ld *loa
 		case ld != nil && outer.isLoading(c.slots, t.name):
 			t.err = c.errorf("the load of %q needs its own result", t.name)
 		default:
-			if t.flight, t.leads = c.joinOrStartLocked(t, ld, outer); t.leads {
+			if t.flight, t.leads = c.joinOrStartLocked(t, ld, outer, at.now); t.leads {
 				t.flight.hasFallback = v == doubtful
 				if led == nil {
 					led = make([]*flight[K, V], 0, len(tickets)-i)
@@ -148,7 +148,7 @@ func (c *Cache[K, V]) await(ctx context.Context, t *ticket[K, V], ld *loader[K, 
 		}
 	default:
 		t.entry, t.source, t.verdict = f.entry, f.source, fresh
-		if f.source == FromL2 && c.judge(f.entry, c.moment(), 0) == due {
+		if f.source == FromL2 && f.entry.Value.quietUntil <= f.asOf && c.judge(f.entry, c.moment(), 0) == due {
 			t.verdict = due
 		}
 	}

@@ -61,10 +61,10 @@ func (f *flight[K, V]) landed() bool {
 	}
 }
 
-func (c *Cache[K, V]) newFlight(a *address[K], silent bool) *flight[K, V] {
+func (c *Cache[K, V]) newFlight(a *address[K], silent bool, now time.Duration) *flight[K, V] {
 	return &flight[K, V]{
 		address: *a,
-		started: c.trust.Now(),
+		started: now,
 		tagMark: c.client.tags.Mark(a.tags),
 		remote:  l2.Entry{Key: a.redisKey, Tags: a.tags},
 		silent:  silent,
@@ -72,14 +72,14 @@ func (c *Cache[K, V]) newFlight(a *address[K], silent bool) *flight[K, V] {
 	}
 }
 
-func (c *Cache[K, V]) joinOrStartLocked(t *ticket[K, V], ld *loader[K, V], outer *loadScope) (f *flight[K, V], started bool) {
+func (c *Cache[K, V]) joinOrStartLocked(t *ticket[K, V], ld *loader[K, V], outer *loadScope, now time.Duration) (f *flight[K, V], started bool) {
 	current := c.flights[t.name]
 	if ld != nil && current != nil && !current.peek && current.tagMark.Valid() {
 		c.counters.coalesced.Add(1)
 		c.lendLocked(current, outer)
 		return current, false
 	}
-	f = c.newFlight(&t.address, t.silent)
+	f = c.newFlight(&t.address, t.silent, now)
 	f.waited = t.waited
 	c.lendLocked(f, outer)
 	// A Peek must not wait for a load, nor get in its way: it flies fenced.

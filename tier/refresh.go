@@ -48,8 +48,8 @@ func (c *Cache[K, V]) refresh(ctx context.Context, tickets []ticket[K, V], ld *l
 
 // startRefresh returns nil if it is not this reader's turn.
 func (c *Cache[K, V]) startRefresh(t *ticket[K, V]) *flight[K, V] {
-	it := &t.entry.Value
-	if c.trust.Now() < time.Duration(it.nextRefresh.Load()) {
+	it, now := &t.entry.Value, c.trust.Now()
+	if now < time.Duration(it.nextRefresh.Load()) {
 		return nil
 	}
 	c.mu.Lock()
@@ -58,7 +58,7 @@ func (c *Cache[K, V]) startRefresh(t *ticket[K, V]) *flight[K, V] {
 		return nil
 	}
 	it.nextRefresh.Store(int64(never))
-	f := c.newFlight(&t.address, t.silent)
+	f := c.newFlight(&t.address, t.silent, now)
 	f.refreshes, f.reloads, f.outageLoad = t.entry, t.verdict == due, t.silent
 	c.flights[t.name] = f
 	return f

@@ -35,7 +35,7 @@ func (c *Cache[K, V]) SetMany(ctx context.Context, values map[K]V) error {
 			a, err := c.address(key)
 			if err == nil {
 				l := c.pack(&a, value, true, time.Duration(c.lastDelta.Load()))
-				flights, results = append(flights, c.newFlight(&a, false)), append(results, l)
+				flights, results = append(flights, c.newFlight(&a, false, c.trust.Now())), append(results, l)
 				if l.err != nil {
 					err = c.errorf("key %q: %w", a.name, l.err)
 				} else if l.oversized {
