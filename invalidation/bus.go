@@ -15,7 +15,7 @@ import (
 
 const (
 	retryInterval    = 100 * time.Millisecond
-	failoverInterval = 250 * time.Millisecond
+	failoverInterval = 500 * time.Millisecond
 	closeTimeout     = 2 * time.Second
 )
 
