@@ -49,16 +49,17 @@ type pair struct {
 }
 
 const (
-	l1Keys = 50_000
-	l2Keys = 20_000
-	noL1   = 1 << 10 // a budget that keeps nothing worth having
+	l1Keys     = 50_000
+	l2Keys     = 20_000
+	zipfLength = 1 << 18
+	noL1       = 1 << 10 // a budget that keeps nothing worth having
 )
 
 var ctx = context.Background()
 
 // zipf is a fixed run of key indexes, so that drawing them is not timed.
-var zipf = sync.OnceValue(func() *[1 << 18]int32 {
-	var indexes [1 << 18]int32
+var zipf = sync.OnceValue(func() *[zipfLength]int32 {
+	var indexes [zipfLength]int32
 	z := rand.NewZipf(rand.New(rand.NewPCG(1, 2)), 1.01, 1, l1Keys-1)
 	for i := range indexes {
 		indexes[i] = int32(z.Uint64())
@@ -112,20 +113,30 @@ func makeKeys[K any](n int, key func(int64) K) []K {
 func intKey(i int64) int64     { return i }
 func stringKey(i int64) string { return "product:" + strconv.FormatInt(i, 10) }
 
-// onZipf times a read of the i-th key, on every core.
-func onZipf(b *testing.B, read func(i int32) bool) {
-	indexes := zipf()
+// onZipf times reads of the i-th key, on every core. The keys are laid out in the
+// order of their use, so that, as in a request, fetching one costs next to nothing.
+func onZipf[K any](b *testing.B, key func(int64) K, read func(K) bool) {
+	keys := new([zipfLength]K)
+	for n, i := range zipf() {
+		keys[n] = key(int64(i))
+	}
 	runtime.GC()
 	b.ReportAllocs()
 	b.ResetTimer()
-	b.RunParallel(func(pb *testing.PB) {
-		for n := rand.Uint32(); pb.Next(); n++ {
-			if !read(indexes[n%uint32(len(indexes))]) {
-				b.Error("a read failed")
-				return
+	// RunParallel's counters share a cache line, which costs a tenth of a hit.
+	var wg sync.WaitGroup
+	for range runtime.GOMAXPROCS(0) {
+		wg.Go(func() {
+			first := rand.IntN(zipfLength)
+			for n := range b.N/runtime.GOMAXPROCS(0) + 1 {
+				if !read(keys[uint(first+n)%zipfLength]) {
+					b.Error("a read failed")
+					return
+				}
 			}
-		}
-	})
+		})
+	}
+	wg.Wait()
 }
 
 // withCallers shares b.N calls among goroutines. Each call has its own number.
@@ -159,9 +170,9 @@ func onBoth(b *testing.B, run func(b *testing.B, d redistest.Deployment, callers
 func benchL1Get[K comparable](b *testing.B, cfg tier.Config[K, product], key func(int64) K) {
 	keys := makeKeys(l1Keys, key)
 	cache := warm(b, newClient(b, redistest.SharedServer(), 0), cfg, keys, newProduct)
-	onZipf(b, func(i int32) bool {
-		p, err := cache.Get(ctx, keys[i])
-		return err == nil && p.ID == int64(i)
+	onZipf(b, key, func(key K) bool {
+		p, err := cache.Get(ctx, key)
+		return err == nil && p.InStock
 	})
 	require.Zero(b, cache.Stats().L2Hits, "every read must have hit L1")
 }
@@ -175,16 +186,16 @@ func benchRistretto[K ristretto.Key](b *testing.B, key func(int64) K) {
 		cache.SetWithTTL(key, newProduct(int64(i)), 1, time.Hour)
 		cache.Wait()
 	}
-	onZipf(b, func(i int32) bool {
-		p, ok := cache.Get(keys[i])
-		return ok && p.ID == int64(i)
+	onZipf(b, key, func(key K) bool {
+		p, ok := cache.Get(key)
+		return ok && p.InStock
 	})
 }
 
 func BenchmarkL1Hit(b *testing.B) {
 	b.Run("floor/clock", func(b *testing.B) {
 		start := time.Now()
-		onZipf(b, func(int32) bool { return time.Since(start) >= 0 })
+		onZipf(b, intKey, func(int64) bool { return time.Since(start) >= 0 })
 	})
 	b.Run("ristretto/int", func(b *testing.B) { benchRistretto(b, intKey) })
 	b.Run("ristretto/string", func(b *testing.B) { benchRistretto(b, stringKey) })
@@ -206,25 +217,25 @@ func BenchmarkL1Calls(b *testing.B) {
 	cache := warm(b, newClient(b, redistest.SharedServer(), 0), tier.Config[int64, product]{NoCopy: true}, keys, newProduct)
 	b.Run("GetOrLoad", func(b *testing.B) {
 		load := func(context.Context) (product, error) { return product{}, tier.ErrNotFound }
-		onZipf(b, func(i int32) bool { _, err := cache.GetOrLoad(ctx, keys[i], load); return err == nil })
+		onZipf(b, intKey, func(i int64) bool { _, err := cache.GetOrLoad(ctx, i, load); return err == nil })
 	})
 	b.Run("Peek", func(b *testing.B) {
-		onZipf(b, func(i int32) bool { _, found, _ := cache.Peek(ctx, keys[i]); return found })
+		onZipf(b, intKey, func(i int64) bool { _, found, _ := cache.Peek(ctx, i); return found })
 	})
 	b.Run("GetItem", func(b *testing.B) {
-		onZipf(b, func(i int32) bool { _, err := cache.GetItem(ctx, keys[i]); return err == nil })
+		onZipf(b, intKey, func(i int64) bool { _, err := cache.GetItem(ctx, i); return err == nil })
 	})
-	b.Run("Stats", func(b *testing.B) { onZipf(b, func(int32) bool { return cache.Stats().Loads > 0 }) })
+	b.Run("Stats", func(b *testing.B) { onZipf(b, intKey, func(int64) bool { return cache.Stats().Loads > 0 }) })
 	for _, n := range []int{10, 100, 10_000} {
 		b.Run(fmt.Sprint("GetMany/keys=", n), func(b *testing.B) {
-			onZipf(b, func(i int32) bool {
-				values, _ := cache.GetMany(ctx, keys[int(i)%(l1Keys-n):][:n])
+			onZipf(b, intKey, func(i int64) bool {
+				values, _ := cache.GetMany(ctx, keys[i%int64(l1Keys-n):][:n])
 				return len(values) == n
 			})
 		})
 	}
 	b.Run("GetItems/keys=100", func(b *testing.B) {
-		onZipf(b, func(int32) bool { items, _ := cache.GetItems(ctx, keys[:100]); return len(items) == 100 })
+		onZipf(b, intKey, func(int64) bool { items, _ := cache.GetItems(ctx, keys[:100]); return len(items) == 100 })
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -78,10 +79,17 @@ func l1Hits[K comparable](d deployment, libraries []string, keyed func(string) (
 			keys = keys[:min(len(keys), len(indexes))]
 			warm(cache, keys)
 			warm(cache, keys) // some keep only what they have read from Redis
-			// As in a service, a string that is looked up is equal to the stored one, not the same.
-			keys, _ = keyed(library)
+			// As in a service, a key that is looked up is at hand, and is equal to the stored
+			// one rather than the same.
+			requests := make([]K, len(indexes))
+			for n, i := range indexes {
+				requests[n] = keys[i]
+				if text, ok := any(&requests[n]).(*string); ok {
+					*text = strings.Clone(*text)
+				}
+			}
 			contenders = append(contenders, contender{library, func(n int) {
-				if p, err := cache.get(keys[indexes[n&(len(indexes)-1)]]); err != nil || p.Cents == 0 {
+				if p, err := cache.get(requests[n&(len(requests)-1)]); err != nil || p.Cents == 0 {
 					panic(fmt.Sprint(library, ": ", err))
 				}
 			}})

@@ -19,6 +19,8 @@ func (s *series) ours() bool { return strings.HasPrefix(s.library, tiercache) }
 
 func (s *series) text() string {
 	switch v := s.median(); {
+	case !strings.Contains(s.unit, "ns") && v >= 100:
+		return fmt.Sprintf("%.0f", v)
 	case !strings.Contains(s.unit, "ns"):
 		return strings.TrimSuffix(fmt.Sprintf("%.1f", v), ".0")
 	case v < 1000:
@@ -52,7 +54,7 @@ func table(results []*series) string {
 		for _, other := range rivals(s, results) {
 			text := other.library + " " + other.text()
 			if strings.Contains(s.unit, "ns") {
-				text += fmt.Sprintf(" (**%.2f×**)", other.median()/s.median())
+				text += fmt.Sprintf(" (%.2f×)", other.median()/s.median())
 			}
 			others = append(others, text)
 		}
@@ -82,7 +84,8 @@ func rewriteDocs(dir string, results []*series) {
 func chart(path, title string, bars []*series) {
 	slices.SortFunc(bars, func(a, b *series) int { return int(b.median() - a.median()) })
 	p := plot.New()
-	p.Title.Text, p.X.Label.Text = title, "nanoseconds per read, over all callers (shorter is better)"
+	p.Title.Text, p.Title.Padding = title+": time per read", 8
+	p.HideX() // each bar has its figure
 	var names []string
 	var labels plotter.XYLabels
 	for i, s := range bars {
@@ -92,7 +95,7 @@ func chart(path, title string, bars []*series) {
 			bar.Color = color.RGBA{R: 0, G: 110, B: 190, A: 255}
 		}
 		p.Add(bar)
-		names = append(names, s.library)
+		names = append(names, "  "+s.library)
 		labels.XYs, labels.Labels = append(labels.XYs, plotter.XY{X: s.median(), Y: float64(i)}), append(labels.Labels, s.text())
 	}
 	values := got(plotter.NewLabels(labels))
@@ -101,5 +104,5 @@ func chart(path, title string, bars []*series) {
 	p.NominalY(names...)
 	p.X.Min, p.X.Max, p.Y.Min, p.Y.Max = 0, 1.12*bars[0].median(), -0.6, float64(len(bars))-0.4
 	must(os.MkdirAll(filepath.Dir(path), 0o755))
-	must(p.Save(6.5*vg.Inch, vg.Length(60+22*len(bars)), path))
+	must(p.Save(6.5*vg.Inch, vg.Length(36+22*len(bars)), path))
 }

@@ -2,6 +2,7 @@ package l1
 
 import (
 	"hash/maphash"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -11,14 +12,18 @@ import (
 
 const (
 	minBuckets = 16
+	shortName  = 24
 	// indexBytes is what an entry costs outside itself, on average: its share of the
 	// buckets here, and its place in the window or in ristretto's two maps.
 	indexBytes = 180
 )
 
 // Entry is a key and its value. The exported fields are set before Put, and not
-// assigned afterwards. What a hit reads comes first, to touch few cache lines.
+// assigned after it. What a hit reads comes first, to touch few cache lines.
 type Entry[K comparable, T any] struct {
+	// short holds a Name that fits, and a string Key that equals it, to spare a hit a
+	// trip to memory and the entry an allocation.
+	short    [shortName]byte
 	next     atomic.Pointer[Entry[K, T]] // in its bucket by key
 	hash     uint32                      // picks that bucket
 	reported atomic.Uint32               // the epoch of its last reported hit; zero if none
@@ -82,11 +87,11 @@ func (t *Table[K, T]) Find(name string) *Entry[K, T] {
 }
 
 // Put adds a new entry in place of any with its name. heapBytes is what its
-// fields refer to. Unless it is larger than the window, the entry stays at least
+// Value refers to. Unless it is larger than the window, the entry stays at least
 // until a window's worth of others have been put.
 func (t *Table[K, T]) Put(e *Entry[K, T], heapBytes int64) {
 	e.table, e.id = t, maphash.String(t.seed, e.Name)
-	e.bytes = codec.Allocated(int(unsafe.Sizeof(*e))) + heapBytes + indexBytes
+	e.bytes = codec.Allocated(int(unsafe.Sizeof(*e))) + e.ownNames() + heapBytes + indexBytes
 	e.hash = uint32(maphash.Comparable(t.seed, e.Key))
 
 	t.mu.Lock()
@@ -99,6 +104,21 @@ func (t *Table[K, T]) Put(e *Entry[K, T], heapBytes int64) {
 	t.mu.Unlock()
 
 	t.store.admit(e)
+}
+
+// ownNames copies Name, which may be a part of something large, and returns the heap
+// bytes that Name and Key then refer to.
+func (e *Entry[K, T]) ownNames() (heapBytes int64) {
+	if len(e.Name) <= shortName {
+		e.Name = unsafe.String(&e.short[0], copy(e.short[:], e.Name))
+	} else {
+		e.Name, heapBytes = strings.Clone(e.Name), codec.Allocated(len(e.Name))
+	}
+	if key, ok := any(&e.Key).(*string); ok && *key == e.Name {
+		*key = e.Name
+		return heapBytes
+	}
+	return heapBytes + codec.Referenced(&e.Key)
 }
 
 // Drop removes the entry of that name, if there is one.
@@ -130,20 +150,24 @@ func (t *Table[K, T]) linkToLocked(id uint64, name string) **Entry[K, T] {
 func (t *Table[K, T]) insertLocked(byKey []atomic.Pointer[Entry[K, T]], e *Entry[K, T]) {
 	mask := uint64(len(byKey) - 1)
 	e.nextByName, t.byName[e.id&mask] = t.byName[e.id&mask], e
-	head := &byKey[uint64(e.hash)&mask]
-	e.next.Store(head.Load())
-	head.Store(e)
+	// It goes last, behind the entries that have already earned their place.
+	link := &byKey[uint64(e.hash)&mask]
+	for link.Load() != nil {
+		link = &link.Load().next
+	}
+	e.next.Store(nil)
+	link.Store(e)
 }
 
 // growLocked relinks in place. A moved entry leads only to moved entries, so a
 // reader caught in between still comes to an end.
 func (t *Table[K, T]) growLocked() {
-	old := t.byName
+	old := *t.byKey.Load()
 	t.byName = make([]*Entry[K, T], 2*len(old))
 	byKey := make([]atomic.Pointer[Entry[K, T]], len(t.byName))
-	for _, e := range old {
-		for e != nil {
-			next := e.nextByName
+	for i := range old {
+		for e := old[i].Load(); e != nil; {
+			next := e.next.Load()
 			t.insertLocked(byKey, e)
 			e = next
 		}

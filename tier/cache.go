@@ -62,7 +62,6 @@ func New[K comparable, V any](client *Client, cfg Config[K, V]) (*Cache[K, V], e
 		shares:      values.Shares(),
 		notFound:    &notFoundError{cfg.Name},
 		policy:      xfetch.Policy{Jitter: cfg.Jitter, Beta: cfg.Beta, RefreshAhead: cfg.RefreshAhead},
-		keyPrefix:   ":", // so that a key's name is always a copy
 		cfg:         cfg,
 		slots:       newSlots(cfg.MaxLoads),
 		outageLoads: semaphore.NewWeighted(maxOutageLoads),

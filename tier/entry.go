@@ -72,10 +72,10 @@ func (c *Cache[K, V]) judge(e *entry[K, V], at moment, grace time.Duration) verd
 		return absent
 	}
 	it := &e.Value
-	level := c.trust.Level(max(it.asOf, at.proof), at.now)
-	switch {
-	case level == invalidation.Trusted && at.now < it.quietUntil:
+	if it.quiet(c.trust, at) {
 		return fresh
+	}
+	switch level := c.trust.Level(max(it.asOf, at.proof), at.now); {
 	case level == invalidation.Distrusted || at.now-grace >= it.expires:
 		return absent
 	case level == invalidation.InOutage || at.now >= c.recheckBy(it):
@@ -89,6 +89,11 @@ func (c *Cache[K, V]) judge(e *entry[K, V], at moment, grace time.Duration) verd
 	default:
 		return fresh
 	}
+}
+
+// quiet reports whether the item needs nothing but serving, if its tags are valid.
+func (it *item[V]) quiet(trust *invalidation.Trust, at moment) bool {
+	return at.now < it.quietUntil && trust.Level(max(it.asOf, at.proof), at.now) == invalidation.Trusted
 }
 
 func (c *Cache[K, V]) recheckBy(it *item[V]) time.Duration {
@@ -114,15 +119,11 @@ func (c *Cache[K, V]) unpack(a *address[K], env *xfetch.Envelope, expires, life 
 	it := &e.Value
 	it.notFound, it.written = env.NotFound, env.Expiry.UnixMicro()
 	it.expires, it.life, it.delta = expires, life, env.Delta
-	heapBytes := codec.Allocated(len(a.redisKey))
-	if text, ok := any(&e.Key).(*string); !ok || *text != a.name {
-		heapBytes += codec.Referenced(&e.Key)
-	}
 	if env.NotFound {
-		return candidate[K, V]{e, heapBytes}, nil
+		return candidate[K, V]{entry: e}, nil
 	}
-	valueBytes, err := c.values.Decode(env.Payload, &it.stored)
-	return candidate[K, V]{e, heapBytes + valueBytes}, err
+	heapBytes, err := c.values.Decode(env.Payload, &it.stored)
+	return candidate[K, V]{e, heapBytes}, err
 }
 
 // seal completes a candidate, once it is known as of when it is right.

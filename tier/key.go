@@ -25,7 +25,7 @@ func defaultKey[K comparable]() func(K) string {
 type address[K comparable] struct {
 	key      K
 	redisKey string
-	name     string // the key's spelling, which is the end of redisKey
+	name     string // the key's spelling
 	tags     []string
 }
 
@@ -35,12 +35,7 @@ func (c *Cache[K, V]) address(key K) (address[K], error) {
 	if err := l2.CheckKey(name); err != nil {
 		return address[K]{}, c.errorf("key %w", err)
 	}
-	a := address[K]{key: key, redisKey: c.keyPrefix + name}
-	a.name = a.redisKey[len(c.keyPrefix):]
-	// The caller's string may be a part of a large buffer, which L1 must not keep.
-	if text, ok := any(&a.key).(*string); ok && *text == a.name {
-		*text = a.name
-	}
+	a := address[K]{key: key, redisKey: c.keyPrefix + name, name: name}
 	if c.cfg.Tags != nil {
 		a.tags = c.cfg.Tags(key)
 	}

@@ -39,15 +39,19 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (value V, err error) {
 	if c.single == nil {
 		return value, c.errNoLoader()
 	}
-	e, v := c.lookUp(key)
-	switch {
-	case v != fresh:
-		return c.readValue(ctx, key, e, v, c.single)
-	case c.shares && !e.Value.notFound:
-		return *e.Value.stored.Shared(), nil // passing a large V up through calls is a fifth of a hit
-	default:
+	// This is lookUp and value with their commonest case in line: calls are much of a hit.
+	at := moment{c.trust.Proof(), c.trust.Now()}
+	e := c.table.Get(key)
+	if e != nil && c.shares && !e.Value.notFound && e.Value.tags == nil && e.Value.quiet(c.trust, at) {
+		value = *e.Value.stored.Shared()
+		c.counters.l1Hits.add(1)
+		return value, nil
+	}
+	v := c.judgeHit(e, at)
+	if v == fresh {
 		return c.value(e)
 	}
+	return c.readValue(ctx, key, e, v, c.single)
 }
 
 // GetItem is Get, and also says where the value came from.
@@ -133,11 +137,15 @@ func (c *Cache[K, V]) errNoLoader() error {
 func (c *Cache[K, V]) lookUp(key K) (*entry[K, V], verdict) {
 	at := c.moment()
 	e := c.table.Get(key)
+	return e, c.judgeHit(e, at)
+}
+
+func (c *Cache[K, V]) judgeHit(e *entry[K, V], at moment) verdict {
 	v := c.judge(e, at, 0)
 	if v.serves() {
 		c.counters.l1Hits.add(1)
 	}
-	return e, v
+	return v
 }
 
 func (c *Cache[K, V]) readValue(ctx context.Context, key K, e *entry[K, V], v verdict, ld *loader[K, V]) (value V, err error) {
