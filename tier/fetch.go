@@ -148,7 +148,7 @@ func (c *Cache[K, V]) await(ctx context.Context, t *ticket[K, V], ld *loader[K, 
 		}
 	default:
 		t.entry, t.source, t.verdict = f.entry, f.source, fresh
-		if f.source == FromL2 && f.entry.Value.quietUntil <= f.asOf && c.judge(f.entry, c.moment(), 0) == due {
+		if f.source == FromL2 && f.Value.quietUntil <= f.asOf && c.judge(f.entry, c.moment(), 0) == due {
 			t.verdict = due
 		}
 	}
