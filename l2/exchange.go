@@ -55,10 +55,20 @@ func (n *node) mendable(o *op, err error) bool {
 	if n.store.cluster == nil || o.key == "" {
 		return false
 	}
-	_, moved := redis.IsMovedError(err)
 	_, ask := redis.IsAskError(err)
 	// A cluster's node clients do not retry on a broken connection.
-	return moved || ask || redis.IsTryAgainError(err) || !refused(err)
+	return ask || redis.IsTryAgainError(err) || !refused(err)
+}
+
+// passesOn reports whether an op is to go again from the root's lane. The key's new
+// node may be down, and must not hold up this one's lane: go-redis sends the keys of a
+// failed shard to any node.
+func (n *node) passesOn(o *op, err error) bool {
+	if err == nil || n == n.store.root || o.key == "" {
+		return false
+	}
+	_, moved := redis.IsMovedError(err)
+	return moved
 }
 
 // merge builds the commands for ops. Reads that can share an MGET do, and deletes
@@ -70,7 +80,7 @@ func (n *node) merge(ctx context.Context, ops []*op) []command {
 		places   = map[group]int{} // in commands
 	)
 	for i, o := range ops {
-		if g, ok := n.store.groupOf(o); ok {
+		if g, ok := n.store.groupOf(o); ok && !n.redirects() {
 			if place, known := places[g]; known {
 				commands[place].ops = append(commands[place].ops, i)
 				continue
@@ -85,6 +95,9 @@ func (n *node) merge(ctx context.Context, ops []*op) []command {
 	}
 	return commands
 }
+
+// redirects reports whether the node stands for whichever node of a cluster has a key.
+func (n *node) redirects() bool { return n.store.cluster != nil && n == n.store.root }
 
 // A group is a kind of op and, on a cluster, a slot.
 type group struct {
@@ -106,6 +119,8 @@ func (s *Store) groupOf(o *op) (g group, ok bool) {
 
 func (n *node) fastCommand(ctx context.Context, ops []*op, merged []int) redis.Cmder {
 	switch first := ops[merged[0]]; {
+	case n.redirects():
+		return plainCommand(ctx, first)
 	case len(merged) > 1:
 		args := make([]any, 1, 1+len(merged))
 		for _, i := range merged {

@@ -29,8 +29,9 @@ const (
 // does not do unless the application has configured it to.
 type lane struct {
 	node *node
+	kind laneKind
 
-	mu     sync.Mutex
+	mu     sync.Mutex // another node's is taken before the root's
 	queue  []*op
 	sender *sender // nil only if queue is empty
 }
@@ -53,18 +54,33 @@ type sender struct {
 
 // push queues those of ops that are for the lane's node.
 func (l *lane) push(ops []op) {
-	down := l.node.open.Load()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for i := range ops {
-		switch o := &ops[i]; {
-		case o.node != l.node:
-		case down && !o.probe:
-			o.finish(result{err: ErrDown})
-		default:
-			l.queue = append(l.queue, o)
+		if ops[i].node == l.node {
+			l.queueLocked(&ops[i])
 		}
 	}
+	l.wakeLocked()
+}
+
+// takeOver queues an op that another node's lane has passed on.
+func (l *lane) takeOver(o *op) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.queueLocked(o)
+	l.wakeLocked()
+}
+
+func (l *lane) queueLocked(o *op) {
+	if l.node.open.Load() && !o.probe {
+		o.finish(result{err: ErrDown})
+	} else {
+		l.queue = append(l.queue, o)
+	}
+}
+
+func (l *lane) wakeLocked() {
 	switch {
 	case len(l.queue) == 0:
 	case l.sender == nil:
@@ -123,7 +139,11 @@ func (l *lane) turn(s *sender, results []result) (ops []*op, current bool) {
 		return nil, false
 	}
 	for i, o := range s.inFlight {
-		o.finish(results[i])
+		if l.node.passesOn(o, results[i].err) {
+			l.node.store.root.lanes[l.kind].takeOver(o)
+		} else {
+			o.finish(results[i])
+		}
 	}
 	clear(s.inFlight)
 

@@ -43,7 +43,7 @@ type node struct {
 func newNode(s *Store, addr string, client redis.UniversalClient) *node {
 	n := &node{store: s, addr: addr, client: client, created: time.Now()}
 	for i := range n.lanes {
-		n.lanes[i].node = n
+		n.lanes[i].node, n.lanes[i].kind = n, laneKind(i)
 	}
 	return n
 }
@@ -155,14 +155,11 @@ func (n *node) get(key string) error {
 
 // routedTo reports whether go-redis takes the node to be key's primary.
 func (n *node) routedTo(key string) bool {
-	if n.store.cluster == nil {
+	if n == n.store.root {
 		return true
 	}
 	client, err := n.store.cluster.MasterForKey(n.store.noWait, key)
-	if err != nil {
-		return n == n.store.root
-	}
-	return n.client == redis.UniversalClient(client)
+	return err == nil && n.client == redis.UniversalClient(client)
 }
 
 // forgettable reports whether the node holds no state that a new one would lack.

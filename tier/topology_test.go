@@ -98,6 +98,13 @@ func TestAShardThatIsKnownToBeDown(t *testing.T) {
 		_ = late.Publish(ctx, key)
 		return late.client.Stats().OpenBreakers > 0
 	})
+	errorsBefore := late.Stats().L2Errors
+	for _, key := range keysLike("%d", 30) {
+		if late.version(key); witness.Admin.Exists(ctx, r.redisKey(key)).Err() == nil {
+			assert.True(t, r.inL2(key), "a healthy shard must still be used")
+		}
+	}
+	assert.Less(t, late.Stats().L2Errors-errorsBefore, uint64(25))
 	r.bump(key)
 	assert.ErrorIs(t, n.Clear(ctx), tier.ErrQueued)
 	time.Sleep(time.Second)
