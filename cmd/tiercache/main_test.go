@@ -104,6 +104,7 @@ func TestPublish(t *testing.T) {
 			{"", []string{"--cache", "c", "--all"}, "all keys of c", 1, keys},
 			{"\ufeffa\r\n\r\n  \né", []string{"--cache", "c"}, "keys: 2,", 2, []string{"a", "é"}},
 			{"\xff\xfe\xe9\x00\r\x00\n\x00", []string{"--cache", "c"}, "keys: 1,", 1, []string{"é"}},
+			{"a\rb\r", []string{"--cache", "c"}, "keys: 2,", 2, []string{"a", "b"}},
 			{" b \n", []string{"--cache", "c"}, "keys: 1,", 2, []string{"b", " b "}},
 			{strings.Repeat("x\n", 12_000) + "b\n", []string{"--cache", "c"}, "keys: 12001,", 12_001, []string{"b"}},
 		} {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -72,12 +73,21 @@ func isTerminal(r io.Reader) bool {
 	return false
 }
 
+// scanLines also ends a line at a lone CR, or such a file would pass for one key.
+func scanLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	if i := bytes.IndexAny(data, "\r\n"); i >= 0 && i+1 < len(data) && data[i] == '\r' && data[i+1] != '\n' {
+		return i + 1, data[:i], nil
+	}
+	return bufio.ScanLines(data, atEOF)
+}
+
 // publishLines publishes each line of standard input, and returns how many. A line
 // that is too long is an error, after the others have gone out.
 func publishLines(ctx context.Context, in *invocation, rdb redis.UniversalClient, m invalidation.Message) (count int, err error) {
 	const batchSize, longestLine = 5000, 1 << 20
 	lines := bufio.NewScanner(transform.NewReader(in.stdin, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(nil, longestLine)
+	lines.Split(scanLines)
 	var badLine error
 	read, number, reported := 0, 0, time.Now()
 	for more := true; more; {
