@@ -50,7 +50,9 @@ func newMarshalling[M, U any](marshal func(M) ([]byte, error), unmarshal func(U,
 			if err != nil {
 				return err
 			}
-			return unmarshal(v.Addr().Interface().(U), []byte(data))
+			err = unmarshal(v.Addr().Interface().(U), []byte(data))
+			d.heapBytes += referenced(v, len(data))
+			return err
 		},
 	}
 }

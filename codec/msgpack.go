@@ -38,17 +38,24 @@ func (msgpackCodec) Marshal(ptr any) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	var buf bytes.Buffer
-	e := encoder{Encoder: msgpack.GetEncoder()}
-	defer msgpack.PutEncoder(e.Encoder)
-	e.Reset(&buf)
-	err = p.encode(&e, v)
-	return buf.Bytes(), err
+	payload, err := p.marshal(v)
+	return []byte(payload), err
 }
 
 func (msgpackCodec) Unmarshal(data []byte, ptr any) error {
-	return unmarshalMsgpack(string(data), ptr)
+	v := reflect.ValueOf(ptr).Elem()
+	p, err := planFor(v.Type())
+	if err == nil {
+		_, err = p.unmarshal(string(data), v)
+	}
+	return err
 }
+
+var encoders = sync.Pool{New: func() any {
+	e := &encoder{}
+	e.Encoder = msgpack.NewEncoder(&e.buffer)
+	return e
+}}
 
 var decoders = sync.Pool{New: func() any {
 	d := &decoder{}
@@ -56,25 +63,34 @@ var decoders = sync.Pool{New: func() any {
 	return d
 }}
 
-func unmarshalMsgpack(payload string, ptr any) error {
-	v := reflect.ValueOf(ptr).Elem()
-	p, err := planFor(v.Type())
-	if err != nil {
-		return err
-	}
+func (p *plan) marshal(v reflect.Value) (payload string, err error) {
+	e := encoders.Get().(*encoder)
+	e.buffer.Reset()
+	e.depth = 0
+	err = p.encode(e, v)
+	payload = e.buffer.String()
+	encoders.Put(e)
+	return payload, err
+}
+
+// unmarshal also returns an estimate of the heap bytes that v then refers to.
+func (p *plan) unmarshal(payload string, v reflect.Value) (heapBytes int64, err error) {
 	d := decoders.Get().(*decoder)
-	d.start(payload)
+	d.reader.Reset(payload)
+	d.payload, d.unspent = payload, len(payload)
 	if err = p.decode(d, v); err == nil && d.reader.Len() > 0 {
 		err = errMalformed
 	}
-	d.start("")
+	heapBytes = d.heapBytes
+	*d = decoder{Decoder: d.Decoder}
 	decoders.Put(d)
-	return err
+	return heapBytes, err
 }
 
 type encoder struct {
 	*msgpack.Encoder
-	depth int
+	buffer bytes.Buffer // what Encoder writes
+	depth  int
 }
 
 // nested encodes a value that was reached through a reference.
@@ -94,12 +110,11 @@ type decoder struct {
 	depth   int
 	// unspent is the payload's length, less the fewest bytes that the elements
 	// allocated so far can take. It keeps allocation in proportion to the input.
-	unspent int
-}
+	unspent   int
+	heapBytes int64 // allocated for the value so far
 
-func (d *decoder) start(payload string) {
-	d.reader.Reset(payload)
-	d.payload, d.depth, d.unspent = payload, 0, len(payload)
+	chunk      string // a copy of the payload from chunkStart on, which strings share
+	chunkStart int
 }
 
 // nested decodes a value that is reached through a reference.
@@ -136,6 +151,24 @@ func (d *decoder) text() (string, error) {
 	}
 	_, err = d.reader.Seek(int64(n), io.SeekCurrent)
 	return rest[:n], err
+}
+
+// ownText is text that can be kept. Neighbouring strings share one allocation, which
+// is small enough that whoever keeps one of them holds little else.
+func (d *decoder) ownText() (string, error) {
+	const chunkBytes = 256
+	text, err := d.text()
+	if text == "" {
+		return "", err
+	}
+	end := len(d.payload) - d.reader.Len()
+	start := end - len(text)
+	if end > d.chunkStart+len(d.chunk) {
+		size := max(len(text), min(chunkBytes, len(d.payload)-start))
+		d.chunk, d.chunkStart = strings.Clone(d.payload[start:start+size]), start
+		d.heapBytes += Allocated(size)
+	}
+	return d.chunk[start-d.chunkStart : end-d.chunkStart], err
 }
 
 func (d *decoder) expectArray(want int) error {

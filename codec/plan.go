@@ -174,6 +174,7 @@ func planSlice(p, elem *plan) {
 		v.Grow(n)
 		v.SetLen(n)
 		v.SetCap(n) // so that callers who share the value can each append to it
+		d.heapBytes += Allocated(n * int(v.Type().Elem().Size()))
 		return decodeElements(d, elem, v)
 	})
 }
@@ -196,6 +197,7 @@ func planMap(p *plan, t reflect.Type, key, elem *plan) {
 			return errMalformed
 		}
 		v.Set(reflect.MakeMapWithSize(t, n))
+		d.heapBytes += mapSize(t, n)
 		k, x := reflect.New(t.Key()).Elem(), reflect.New(t.Elem()).Elem()
 		for range n {
 			k.SetZero()
@@ -229,6 +231,7 @@ func planPointer(p *plan, t reflect.Type, elem *plan) {
 			return errMalformed
 		}
 		v.Set(reflect.New(t.Elem()))
+		d.heapBytes += Allocated(int(t.Elem().Size()))
 		return d.nested(elem, v.Elem())
 	})
 }

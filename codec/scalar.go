@@ -51,8 +51,8 @@ func planScalar(p *plan, t reflect.Type) bool {
 	case t.Kind() == reflect.String:
 		p.encode = func(e *encoder, v reflect.Value) error { return e.EncodeString(v.String()) }
 		p.decode = func(d *decoder, v reflect.Value) error {
-			s, err := d.text()
-			v.SetString(strings.Clone(s))
+			s, err := d.ownText()
+			v.SetString(s)
 			return err
 		}
 	case isBytes(t):
@@ -61,6 +61,7 @@ func planScalar(p *plan, t reflect.Type) bool {
 		}, func(d *decoder, v reflect.Value) error {
 			s, err := d.text()
 			v.SetBytes([]byte(s)[:len(s):len(s)])
+			d.heapBytes += Allocated(len(s))
 			return err
 		})
 	default:

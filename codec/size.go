@@ -20,18 +20,17 @@ func Allocated(n int) int64 {
 }
 
 // Referenced estimates the heap bytes that *v refers to, beyond its own size.
-func Referenced[T any](v *T) int64 {
-	size, _ := referenced(reflect.ValueOf(v).Elem(), 0)
-	return size
-}
+func Referenced[T any](v *T) int64 { return referenced(reflect.ValueOf(v).Elem(), 0) }
 
-// referenced also reports whether it saw all of v. It does not follow private
+// referenced measures a value that someone else has decoded. It does not follow private
 // pointers, which may lead to what the whole process shares, nor far more references
 // than the encoded bytes can account for, which would be a cycle.
-func referenced(v reflect.Value, encodedBytes int) (size int64, whole bool) {
+func referenced(v reflect.Value, encodedBytes int) int64 {
 	m := measurer{allowance: 64 + encodedBytes}
-	m.add(v, 0)
-	return m.size, !m.partial
+	if m.add(v, 0); m.partial {
+		return m.size + 2*int64(encodedBytes) // for the parts that it could not see
+	}
+	return m.size
 }
 
 type measurer struct {

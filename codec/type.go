@@ -10,6 +10,7 @@ import (
 // Type is what a cache needs to know about V, worked out once.
 type Type[V any] struct {
 	codec       Codec
+	plan        *plan // set if codec is Msgpack, which then needs no copies as []byte
 	fingerprint uint64
 
 	// At most one of these is set. With neither, assignment is a safe copy.
@@ -33,6 +34,9 @@ func Examine[V any](o Options) (*Type[V], error) {
 		}
 	}
 	t := &Type[V]{codec: o.Codec, fingerprint: fingerprint(rt, o.Codec, o.Version)}
+	if o.Codec == Msgpack {
+		t.plan, _ = planFor(rt) // Check has passed
+	}
 	if !o.NoCopy && !Flat(rt) {
 		t.copier = newCopier(rt, o.Codec != Msgpack)
 		t.decodes = t.copier == nil
@@ -46,6 +50,9 @@ func (t *Type[V]) Fingerprint() uint64 { return t.fingerprint }
 // Encode returns the payload for v.
 func (t *Type[V]) Encode(v V) (payload string, err error) {
 	defer recoverInto(&err)
+	if t.plan != nil {
+		return t.plan.marshal(reflect.ValueOf(&v).Elem())
+	}
 	data, err := t.codec.Marshal(&v)
 	return string(data), err
 }
@@ -70,14 +77,10 @@ func (t *Type[V]) Decode(payload string, s *Stored[V]) (heapBytes int64, err err
 		_, err := t.decode(payload)
 		return Allocated(len(payload)) + int64(unsafe.Sizeof(payload)), err
 	}
-	if err := t.unmarshal(payload, &s.value); err != nil {
-		return 0, err
+	if heapBytes, err = t.unmarshal(payload, &s.value); err == nil && t.plan == nil {
+		heapBytes = referenced(reflect.ValueOf(&s.value).Elem(), len(payload))
 	}
-	size, whole := referenced(reflect.ValueOf(&s.value).Elem(), len(payload))
-	if !whole {
-		size += 2 * int64(len(payload)) // for the parts that cannot be measured
-	}
-	return size, nil
+	return heapBytes, err
 }
 
 // Copy returns s's value, in a form that its receiver may change.
@@ -94,16 +97,17 @@ func (t *Type[V]) Copy(s *Stored[V]) (v V, err error) {
 
 func (t *Type[V]) decode(payload string) (V, error) {
 	var v V
-	err := t.unmarshal(payload, &v)
+	_, err := t.unmarshal(payload, &v)
 	return v, err
 }
 
-func (t *Type[V]) unmarshal(payload string, v *V) (err error) {
+// unmarshal counts heap bytes only if the Type has a plan.
+func (t *Type[V]) unmarshal(payload string, v *V) (heapBytes int64, err error) {
 	defer recoverInto(&err)
-	if t.codec == Msgpack {
-		return unmarshalMsgpack(payload, v) // it keeps nothing, so it needs no copy
+	if t.plan != nil {
+		return t.plan.unmarshal(payload, reflect.ValueOf(v).Elem())
 	}
-	return t.codec.Unmarshal([]byte(payload), v)
+	return 0, t.codec.Unmarshal([]byte(payload), v)
 }
 
 func recoverInto(err *error) {
