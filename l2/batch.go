@@ -2,6 +2,7 @@ package l2
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -14,17 +15,15 @@ import (
 const leasedTagLife = 2 * LeaseTime
 
 // Batch is one exchange with Redis: a step for each of several entries, sent to
-// all their nodes side by side. Add the steps, then call Send and Wait.
+// all their nodes side by side. Add the steps, then call Send and Wait, after
+// which the Batch must not be used.
 type Batch struct {
 	store *Store
 	lane  laneKind
-	call  call
+	call  *call
 	ops   []op
 	steps []step
 	tags  map[string]int // each tag's place in ops; a tag is asked about once
-
-	firstOp   [1]op // so that a batch of one is one allocation
-	firstStep [1]step
 }
 
 type step struct {
@@ -45,10 +44,11 @@ const (
 
 // Batch returns an empty batch with room for n steps.
 func (s *Store) Batch(n int) *Batch {
-	b := &Batch{store: s, lane: laneWrite}
-	if b.ops, b.steps = b.firstOp[:0], b.firstStep[:0]; n > 1 {
-		b.ops, b.steps = make([]op, 0, n), make([]step, 0, n)
+	b, _ := s.spareBatches.Get().(*Batch)
+	if b == nil {
+		b = &Batch{store: s, call: newCall()}
 	}
+	b.lane, b.ops, b.steps = laneWrite, slices.Grow(b.ops, n), slices.Grow(b.steps, n)
 	return b
 }
 
@@ -132,26 +132,38 @@ func (b *Batch) tagOp(tag string, o op) *op {
 
 // Send starts the exchange, and returns b without waiting.
 func (b *Batch) Send() *Batch {
-	b.store.send(&b.call, b.lane, b.ops)
+	b.store.send(b.call, b.lane, b.ops)
 	return b
 }
 
 // Wait updates the entries, once every node has answered or run out of time.
-func (b *Batch) Wait() {
-	<-b.call.done
-	for _, s := range b.steps {
-		b.apply(s)
-	}
-}
+func (b *Batch) Wait() { _ = b.WaitContext(context.Background()) }
 
 // WaitContext is Wait, unless ctx ends first. Then it changes nothing, and returns
 // the error.
 func (b *Batch) WaitContext(ctx context.Context) error {
-	err := b.call.wait(ctx)
-	if err == nil {
-		b.Wait()
+	if err := b.call.wait(ctx); err != nil {
+		return err
 	}
-	return err
+	for _, s := range b.steps {
+		b.apply(s)
+	}
+	b.recycle()
+	return nil
+}
+
+func (b *Batch) recycle() {
+	for i := range b.ops {
+		if b.ops[i].err != nil {
+			return // a sender that was given up on may still be reading the ops
+		}
+	}
+	if cap(b.ops) <= maxExchangeOps {
+		clear(b.ops)
+		clear(b.steps)
+		b.ops, b.steps, b.tags = b.ops[:0], b.steps[:0], nil
+		b.store.spareBatches.Put(b)
+	}
 }
 
 func (b *Batch) apply(s step) {

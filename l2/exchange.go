@@ -9,43 +9,63 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// A command is what goes on the wire for one or more ops.
-type command struct {
-	redis.Cmder
-	ops []int // indexes into the exchange's ops
+// An exchange is a round trip to a node. A sender keeps one, to reuse its slices.
+type exchange struct {
+	node     *node
+	ops      []*op
+	results  []result // one for each op
+	commands []command
+	// next chains the ops of a command: it has the index of each op's successor.
+	next   []int
+	places map[group]int // in commands
 }
 
-// exchange sends ops to the node in one round trip, and returns their results in
-// the empty slice given. What fails for a reason that a second try can mend goes
+// A command is what goes on the wire for one or more of an exchange's ops.
+type command struct {
+	redis.Cmder
+	first, last, count int
+}
+
+// run sends ops to the node. What fails for a reason that a second try can mend goes
 // again through the application's client, which follows redirects.
-func (n *node) exchange(ctx context.Context, ops []*op, results []result) []result {
+func (x *exchange) run(ctx context.Context, ops []*op) {
+	n := x.node
 	if n.witness.Load() == nil {
 		n.serves(ops[0].key)
 	}
-	results = slices.Grow(results, len(ops))[:len(ops)]
-	roundTrip(ctx, n.client, n.merge(ctx, ops), results)
+	x.ops = ops
+	x.results = slices.Grow(x.results, len(ops))[:len(ops)]
+	x.next = slices.Grow(x.next, len(ops))[:len(ops)]
+	x.merge(ctx)
+	x.roundTrip(ctx, n.client, x.commands)
 
 	var again []command
-	for i, r := range results {
-		if r.err != nil && n.mendable(ops[i], r.err) {
-			again = append(again, command{plainCommand(ctx, ops[i]), []int{i}})
+	for i := range x.results {
+		if err := x.results[i].err; err != nil && n.mendable(ops[i], err) {
+			again = append(again, command{Cmder: plainCommand(ctx, ops[i]), first: i, count: 1})
 		}
 	}
 	if len(again) > 0 && ctx.Err() == nil {
-		roundTrip(ctx, n.store.rdb, again, results)
+		x.roundTrip(ctx, n.store.rdb, again)
 	}
 
-	for i, r := range results {
-		n.store.noteDenial(r.err)
-		if unhealthy(r.err) {
+	for i := range x.results {
+		err := x.results[i].err
+		if n.store.noteDenial(err); unhealthy(err) {
 			if ctx.Err() == nil { // or else the watchdog has counted it
-				n.failed(r.err, ops[i].key)
+				n.failed(err, ops[i].key)
 			}
-			return results
+			return
 		}
 	}
 	n.answered()
-	return results
+}
+
+func (x *exchange) reset() {
+	clear(x.results)
+	clear(x.commands)
+	clear(x.places)
+	x.ops, x.results, x.commands, x.next = nil, x.results[:0], x.commands[:0], x.next[:0]
 }
 
 func (n *node) mendable(o *op, err error) bool {
@@ -71,29 +91,23 @@ func (n *node) passesOn(o *op, err error) bool {
 	return moved
 }
 
-// merge builds the commands for ops. Reads that can share an MGET do, and deletes
-// likewise share a DEL.
-func (n *node) merge(ctx context.Context, ops []*op) []command {
-	var (
-		commands = make([]command, 0, min(len(ops), 64))
-		indexes  = make([]int, len(ops))
-		places   = map[group]int{} // in commands
-	)
-	for i, o := range ops {
-		if g, ok := n.store.groupOf(o); ok && !n.redirects() {
-			if place, known := places[g]; known {
-				commands[place].ops = append(commands[place].ops, i)
+// merge builds the commands. Reads that can share an MGET do, and deletes likewise
+// share a DEL.
+func (x *exchange) merge(ctx context.Context) {
+	for i, o := range x.ops {
+		if g, ok := x.node.store.groupOf(o); ok && !x.node.redirects() {
+			if place, known := x.places[g]; known {
+				c := &x.commands[place]
+				x.next[c.last], c.last, c.count = i, i, c.count+1
 				continue
 			}
-			places[g] = len(commands)
+			x.places[g] = len(x.commands)
 		}
-		indexes[i] = i
-		commands = append(commands, command{ops: indexes[i : i+1 : i+1]})
+		x.commands = append(x.commands, command{first: i, last: i, count: 1})
 	}
-	for i := range commands {
-		commands[i].Cmder = n.fastCommand(ctx, ops, commands[i].ops)
+	for i := range x.commands {
+		x.commands[i].Cmder = x.fastCommand(ctx, x.commands[i])
 	}
-	return commands
 }
 
 // redirects reports whether the node stands for whichever node of a cluster has a key.
@@ -117,14 +131,16 @@ func (s *Store) groupOf(o *op) (g group, ok bool) {
 	return group{}, false
 }
 
-func (n *node) fastCommand(ctx context.Context, ops []*op, merged []int) redis.Cmder {
-	switch first := ops[merged[0]]; {
-	case n.redirects():
+func (x *exchange) fastCommand(ctx context.Context, c command) redis.Cmder {
+	switch first := x.ops[c.first]; {
+	case x.node.redirects():
 		return plainCommand(ctx, first)
-	case len(merged) > 1:
-		args := make([]any, 1, 1+len(merged))
-		for _, i := range merged {
-			args = append(args, &ops[i].key) // a pointer needs no allocation
+	case c.count > 1:
+		// Pointers need no allocation each. They are to copies, since ops are reused
+		// and a hook may keep a command.
+		args, keys := make([]any, 1+c.count), make([]string, c.count)
+		for n, i := 0, c.first; n < c.count; n, i = n+1, x.next[i] {
+			keys[n], args[1+n] = x.ops[i].key, &keys[n]
 		}
 		if first.kind == opDelete {
 			args[0] = "del"
@@ -132,7 +148,7 @@ func (n *node) fastCommand(ctx context.Context, ops []*op, merged []int) redis.C
 		}
 		args[0] = "mget"
 		return redis.NewStringSliceCmd(ctx, args...)
-	case first.kind == opGet && !n.store.replicaReads:
+	case first.kind == opGet && !x.node.store.replicaReads:
 		return redis.NewStringCmd(ctx, "get", first.key)
 	case first.kind == opScript:
 		return scriptCommand(ctx, "evalsha", first.script.sha, first)
@@ -165,7 +181,7 @@ func scriptCommand(ctx context.Context, verb, script string, o *op) redis.Cmder 
 	return cmd
 }
 
-func roundTrip(ctx context.Context, client redis.UniversalClient, commands []command, results []result) {
+func (x *exchange) roundTrip(ctx context.Context, client redis.UniversalClient, commands []command) {
 	var err error
 	if len(commands) == 1 {
 		err = client.Process(ctx, commands[0].Cmder)
@@ -182,11 +198,11 @@ func roundTrip(ctx context.Context, client redis.UniversalClient, commands []com
 		if unmarked {
 			c.SetErr(err)
 		}
-		c.unpack(results)
+		x.unpack(c)
 	}
 }
 
-func (c command) unpack(results []result) {
+func (x *exchange) unpack(c command) {
 	r := result{err: Redact(c.Err())}
 	// A key of the wrong type reads as absent, as it does in an MGET.
 	if r.err != nil && (errors.Is(r.err, redis.Nil) || redis.HasErrorPrefix(r.err, "WRONGTYPE")) {
@@ -202,10 +218,9 @@ func (c command) unpack(results []result) {
 		r.value = cmd.Val()
 		r.text, _ = r.value.(string)
 	}
-	for n, i := range c.ops {
-		results[i] = r
-		if n < len(texts) {
-			results[i].text = texts[n]
+	for n, i := 0, c.first; n < c.count; n, i = n+1, x.next[i] {
+		if x.results[i] = r; n < len(texts) {
+			x.results[i].text = texts[n]
 		}
 	}
 }

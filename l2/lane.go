@@ -3,6 +3,7 @@ package l2
 import (
 	"context"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 )
@@ -24,32 +25,44 @@ const (
 	maxExchangeBytes = 4 << 20
 )
 
-// A lane merges operations with no timer: whatever queues while one exchange is
-// in flight goes in the next. It also enforces the time budget, which go-redis
+// A lane may have one exchange in flight for each senderSpacing of a round trip, up
+// to maxSenders. With one alone, a busy lane would make each operation wait for up to
+// two trips. On a short trip that is better than more and smaller exchanges.
+const (
+	senderSpacing = 100 * time.Microsecond
+	maxSenders    = 8
+)
+
+// A lane merges operations with no timer: whatever queues while its senders are
+// busy goes in the next exchange. It also enforces the time budget, which go-redis
 // does not do unless the application has configured it to.
 type lane struct {
 	node *node
 	kind laneKind
 
-	mu     sync.Mutex // another node's is taken before the root's
-	queue  []*op
-	sender *sender // nil only if queue is empty
+	mu      sync.Mutex // another node's is taken before the root's
+	queue   []*op
+	senders []*sender // none only if queue is empty
+	// trip is the quickest exchange since the lane last had no sender; zero if none.
+	trip time.Duration
 }
 
-// A sender is the goroutine that talks to Redis for a lane. One that is stuck is
+// A sender is a goroutine that talks to Redis for a lane. One that is stuck is
 // given up on and replaced; it finds that out when go-redis returns.
 type sender struct {
-	ctx      context.Context // ends when it is no longer the lane's sender
+	ctx      context.Context // ends when it is dismissed
 	cancel   context.CancelFunc
 	wake     chan struct{}
 	watchdog *time.Timer
 	onClose  func() bool // unregisters from the Store's context
 
 	// Guarded by the lane's mu.
-	inFlight []*op     // empty while idle
-	deadline time.Time // of the exchange in flight, or else of being idle
-	alarm    time.Time // when the watchdog is set for; not after deadline
-	graces   int       // extensions given to the exchange in flight
+	dismissed bool
+	inFlight  []*op     // empty while idle
+	began     time.Time // the exchange in flight
+	deadline  time.Time // of the exchange in flight, or else of being idle
+	alarm     time.Time // when the watchdog is set for; not after deadline
+	graces    int       // extensions given to the exchange in flight
 }
 
 // push queues those of ops that are for the lane's node.
@@ -80,16 +93,22 @@ func (l *lane) queueLocked(o *op) {
 	}
 }
 
+// wakeLocked calls on the first idle sender, so that the others fall out of use.
 func (l *lane) wakeLocked() {
-	switch {
-	case len(l.queue) == 0:
-	case l.sender == nil:
-		l.startSenderLocked()
-	case len(l.sender.inFlight) == 0:
-		select {
-		case l.sender.wake <- struct{}{}:
-		default:
+	if len(l.queue) == 0 {
+		return
+	}
+	for _, s := range l.senders {
+		if len(s.inFlight) == 0 {
+			select {
+			case s.wake <- struct{}{}:
+			default:
+			}
+			return
 		}
+	}
+	if len(l.senders) < max(1, min(int(l.trip/senderSpacing), l.node.store.sendersPerLane)) {
+		l.startSenderLocked()
 	}
 }
 
@@ -104,23 +123,22 @@ func (l *lane) startSenderLocked() {
 		defer l.mu.Unlock()
 		l.dismissLocked(s, ErrClosed)
 	})
-	l.sender = s
+	l.senders = append(l.senders, s)
 	if !store.spawn(func() { l.run(s) }) {
 		l.dismissLocked(s, ErrClosed)
 	}
 }
 
 func (l *lane) run(s *sender) {
-	var results []result
+	x := exchange{node: l.node, places: map[group]int{}}
 	for {
-		ops, current := l.turn(s, results)
-		clear(results)
-		results = results[:0]
+		ops, current := l.turn(s, x.results)
+		x.reset()
 		switch {
 		case !current:
 			return
 		case len(ops) > 0:
-			results = l.node.exchange(s.ctx, ops, results)
+			x.run(s.ctx, ops)
 		default:
 			select {
 			case <-s.wake:
@@ -135,7 +153,7 @@ func (l *lane) run(s *sender) {
 func (l *lane) turn(s *sender, results []result) (ops []*op, current bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.sender != s {
+	if s.dismissed {
 		return nil, false
 	}
 	for i, o := range s.inFlight {
@@ -144,6 +162,10 @@ func (l *lane) turn(s *sender, results []result) (ops []*op, current bool) {
 		} else {
 			o.finish(results[i])
 		}
+	}
+	now := time.Now()
+	if trip := now.Sub(s.began); len(s.inFlight) > 0 && (l.trip == 0 || trip < l.trip) {
+		l.trip = trip
 	}
 	clear(s.inFlight)
 
@@ -157,8 +179,9 @@ func (l *lane) turn(s *sender, results []result) (ops []*op, current bool) {
 		s.inFlight, l.queue = l.queue[:n:n], l.queue[n:]
 	}
 	if n > 0 {
-		s.deadline, s.graces = time.Now().Add(l.node.store.timeout), 0
+		s.began, s.deadline, s.graces = now, now.Add(l.node.store.timeout), 0
 	}
+	l.wakeLocked() // for what did not fit
 	return s.inFlight, true
 }
 
@@ -170,7 +193,7 @@ func (l *lane) watch(s *sender) {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.sender != s {
+	if s.dismissed {
 		return
 	}
 	now := time.Now()
@@ -195,9 +218,9 @@ func (l *lane) watch(s *sender) {
 	s.watchdog.Reset(s.alarm.Sub(now))
 }
 
-// dismissLocked ends s's service, and fails all that waits on it.
+// dismissLocked ends s's service, and fails its exchange and the queue.
 func (l *lane) dismissLocked(s *sender, err error) {
-	if l.sender != s {
+	if s.dismissed {
 		return
 	}
 	s.cancel()
@@ -208,5 +231,8 @@ func (l *lane) dismissLocked(s *sender, err error) {
 			o.finish(result{err: err})
 		}
 	}
-	l.sender, l.queue = nil, nil
+	s.dismissed, l.queue = true, nil
+	if l.senders = slices.DeleteFunc(l.senders, func(other *sender) bool { return other == s }); len(l.senders) == 0 {
+		l.trip = 0
+	}
 }

@@ -39,10 +39,13 @@ type result struct {
 // A call is a set of ops that one caller waits for.
 type call struct {
 	unfinished atomic.Int32
-	done       chan struct{} // closed when unfinished reaches zero
+	done       chan struct{} // gets one signal when unfinished reaches zero
 }
 
-// wait returns an error only if ctx ends with ops unfinished.
+func newCall() *call { return &call{done: make(chan struct{}, 1)} }
+
+// wait returns an error only if ctx ends with ops unfinished, and only then may be
+// called again.
 func (c *call) wait(ctx context.Context) error {
 	if ctx.Done() == nil {
 		<-c.done // much cheaper than a select
@@ -54,6 +57,7 @@ func (c *call) wait(ctx context.Context) error {
 		if c.unfinished.Load() > 0 {
 			return ctx.Err()
 		}
+		<-c.done
 	}
 	return nil
 }
@@ -61,7 +65,7 @@ func (c *call) wait(ctx context.Context) error {
 func (o *op) finish(r result) {
 	o.result = r
 	if o.call.unfinished.Add(-1) == 0 {
-		close(o.call.done)
+		o.call.done <- struct{}{}
 	}
 }
 
@@ -79,9 +83,8 @@ func (o *op) size() int {
 // send queues each op on its node. Those for one node are queued together, so
 // that they travel together.
 func (s *Store) send(c *call, lane laneKind, ops []op) {
-	c.done = make(chan struct{})
 	if len(ops) == 0 {
-		close(c.done)
+		c.done <- struct{}{}
 		return
 	}
 	c.unfinished.Store(int32(len(ops)))
@@ -102,8 +105,8 @@ func (s *Store) send(c *call, lane laneKind, ops []op) {
 
 // do sends ops and waits. Their results may be read only if it returns nil.
 func (s *Store) do(ctx context.Context, lane laneKind, ops []op) error {
-	var c call
-	s.send(&c, lane, ops)
+	c := newCall()
+	s.send(c, lane, ops)
 	return c.wait(ctx)
 }
 

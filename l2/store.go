@@ -40,6 +40,8 @@ type Store struct {
 	// served by a primary.
 	replicaReads bool
 	sentinel     bool
+	// sendersPerLane leaves the application at least half of its pool of connections.
+	sendersPerLane int
 
 	prefix, head, channel string
 	timeout               time.Duration
@@ -55,7 +57,8 @@ type Store struct {
 	// takeovers counts the replicas found to have replaced a failing primary.
 	takeovers atomic.Uint64
 
-	denials sync.Map // the missing grants logged so far
+	denials      sync.Map // the missing grants logged so far
+	spareBatches sync.Pool
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
@@ -75,13 +78,15 @@ type clusterClient interface {
 // New returns a Store on a standalone, Sentinel or Cluster client. It does no I/O.
 func New(rdb redis.UniversalClient, o Options) (*Store, error) {
 	s := &Store{rdb: rdb, prefix: o.Prefix, head: headKey(o.Prefix), timeout: o.Timeout, log: o.Logger}
-	db := 0
+	var db, poolSize int
 	switch client := rdb.(type) {
 	case clusterClient:
 		s.cluster, s.replicaReads = client, client.Options().ReadOnly
+		poolSize = client.Options().PoolSize
 		s.root = newNode(s, "cluster", rdb)
 	case interface{ Options() *redis.Options }:
 		db, s.sentinel = client.Options().DB, client.Options().Addr == "FailoverClient"
+		poolSize = client.Options().PoolSize
 		s.root = newNode(s, client.Options().Addr, rdb)
 	case *redis.Ring:
 		return nil, errors.New("a Ring cannot carry invalidations between its shards: use a Client or a ClusterClient")
@@ -91,7 +96,7 @@ func New(rdb redis.UniversalClient, o Options) (*Store, error) {
 	default:
 		return nil, fmt.Errorf("a %T hides which node is the primary: use a Client or a ClusterClient", rdb)
 	}
-	s.channel = channelName(o.Prefix, db)
+	s.channel, s.sendersPerLane = channelName(o.Prefix, db), min(maxSenders, poolSize/2)
 	s.ctx, s.cancel = context.WithCancel(redis.WithoutCache(context.Background()))
 	noWait, cancel := context.WithCancel(context.Background())
 	cancel()

@@ -29,10 +29,11 @@ type Cache[K comparable, V any] struct {
 	// The loaders for Get and for GetMany. Both are nil, or neither.
 	single, batch *loader[K, V]
 
-	counters    counters
-	slots       *slots
-	outageLoads *semaphore.Weighted // one for each key being reloaded while L2 is silent
-	lastDelta   atomic.Int64        // the last load's duration, which Set borrows for XFetch
+	spareFlights sync.Pool
+	counters     counters
+	slots        *slots
+	outageLoads  *semaphore.Weighted // one for each key being reloaded while L2 is silent
+	lastDelta    atomic.Int64        // the last load's duration, which Set borrows for XFetch
 
 	// mu makes landing a flight and invalidating its key exclude each other. Every
 	// put into table happens under it. Lock order: mu, then those of package l1.

@@ -152,6 +152,7 @@ func (c *Cache[K, V]) await(ctx context.Context, t *ticket[K, V], ld *loader[K, 
 			t.verdict = due
 		}
 	}
+	c.recycle(f)
 }
 
 // holdsAt reports whether a flight's result may go to a caller that arrived at the

@@ -37,7 +37,9 @@ type flight[K comparable, V any] struct {
 	// Written before done is closed.
 	outcome[K, V]
 	knownRight time.Duration // the later of asOf and the proof at the landing
-	done       chan struct{}
+	// done is made, under the cache's mu, when the flight is shared with a second
+	// goroutine. Without it, the caller that started the flight lands and recycles it.
+	done chan struct{}
 }
 
 // An outcome is an entry, an error or a retry.
@@ -52,7 +54,11 @@ type outcome[K comparable, V any] struct {
 	fenced   bool // an invalidation has overtaken the flight
 }
 
+// landed is for a caller that has joined f, or has finished leading it.
 func (f *flight[K, V]) landed() bool {
+	if f.done == nil {
+		return true
+	}
 	select {
 	case <-f.done:
 		return true
@@ -62,13 +68,27 @@ func (f *flight[K, V]) landed() bool {
 }
 
 func (c *Cache[K, V]) newFlight(a *address[K], silent bool, now time.Duration) *flight[K, V] {
-	return &flight[K, V]{
-		address: *a,
-		started: now,
-		tagMark: c.client.tags.Mark(a.tags),
-		remote:  l2.Entry{Key: a.redisKey, Tags: a.tags},
-		silent:  silent,
-		done:    make(chan struct{}),
+	f, _ := c.spareFlights.Get().(*flight[K, V])
+	if f == nil {
+		f = new(flight[K, V])
+	}
+	f.address, f.started, f.silent = *a, now, silent
+	f.tagMark = c.client.tags.Mark(a.tags)
+	f.remote.Key, f.remote.Tags = a.redisKey, a.tags
+	return f
+}
+
+// recycle spares an L2 hit the largest part of its garbage.
+func (c *Cache[K, V]) recycle(f *flight[K, V]) {
+	if f.done == nil {
+		*f = flight[K, V]{}
+		c.spareFlights.Put(f)
+	}
+}
+
+func (f *flight[K, V]) shareLocked() {
+	if f.done == nil {
+		f.done = make(chan struct{})
 	}
 }
 
@@ -77,6 +97,7 @@ func (c *Cache[K, V]) joinOrStartLocked(t *ticket[K, V], ld *loader[K, V], outer
 	if ld != nil && current != nil && !current.peek && current.tagMark.Valid() {
 		c.counters.coalesced.Add(1)
 		c.lendLocked(current, outer)
+		current.shareLocked()
 		return current, false
 	}
 	f = c.newFlight(&t.address, t.silent, now)
@@ -124,7 +145,9 @@ func (c *Cache[K, V]) landLocked(f *flight[K, V], o outcome[K, V]) (current bool
 		c.endRefresh(f, &o)
 	}
 	f.outcome = o
-	close(f.done)
+	if f.done != nil {
+		close(f.done)
+	}
 	return current
 }
 

@@ -60,6 +60,7 @@ func (c *Cache[K, V]) startRefresh(t *ticket[K, V]) *flight[K, V] {
 	it.nextRefresh.Store(int64(never))
 	f := c.newFlight(&t.address, t.silent, now)
 	f.refreshes, f.reloads, f.outageLoad = t.entry, t.verdict == due, t.silent
+	f.shareLocked()
 	c.flights[t.name] = f
 	return f
 }

@@ -50,6 +50,11 @@ func (c *Cache[K, V]) inBackground(flights []*flight[K, V], work func()) {
 		c.fail(flights, ErrClosed)
 		return
 	}
+	c.mu.Lock()
+	for _, f := range flights {
+		f.shareLocked()
+	}
+	c.mu.Unlock()
 	go func() {
 		defer c.client.work.Done()
 		work()
