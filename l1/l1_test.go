@@ -1,6 +1,7 @@
 package l1
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"strconv"
@@ -15,11 +16,14 @@ import (
 func newTable(t *testing.T, budget int64) *Table[int, int] {
 	store := NewStore(budget)
 	t.Cleanup(store.Close)
-	return NewTable[int, int](store)
+	return NewTable[int, int](store, strconv.Itoa)
 }
 
 func put(table *Table[int, int], key, value int, bytes int64) {
-	table.Put(&Entry[int, int]{Key: key, Name: strconv.Itoa(key), Value: value}, bytes)
+	e := NewEntry[int, int](key)
+	e.Value = value
+	e.Weigh(bytes)
+	table.Put(strconv.Itoa(key), e)
 }
 
 // settle waits for the policy's queue, which makes eviction repeatable.
@@ -41,7 +45,7 @@ func TestPutsAndDropsAreExact(t *testing.T) {
 		case n < 400:
 			put(table, key, step, 0)
 			model[key] = step
-			require.NotNil(t, table.Find(strconv.Itoa(key)), "a put must be seen at once")
+			require.NotNil(t, table.Find(key, strconv.Itoa(key)), "a put must be seen at once")
 		case n < 600:
 			table.Drop(strconv.Itoa(key))
 			delete(model, key)
@@ -65,8 +69,8 @@ func TestReadersNeverSeeAReplacedEntry(t *testing.T) {
 			for !stop.Load() {
 				key := rand.IntN(len(floor))
 				lowest := floor[key].Load()
-				if e := table.Get(key); e != nil && (e.Key != key || int64(e.Value) < lowest) {
-					t.Errorf("key %d: got key %d with %d, below %d", key, e.Key, e.Value, lowest)
+				if e := table.Get(key); e != nil && (e.key != key || int64(e.Value) < lowest) {
+					t.Errorf("key %d: got key %d with %d, below %d", key, e.key, e.Value, lowest)
 				}
 			}
 		})
@@ -89,7 +93,7 @@ func TestReadersNeverSeeAReplacedEntry(t *testing.T) {
 func TestTablesShareOneBudget(t *testing.T) {
 	const budget = 4 << 20
 	first := newTable(t, budget)
-	second := NewTable[int, int](first.store)
+	second := NewTable[int, int](first.store, strconv.Itoa)
 	for key := range 20_000 {
 		put(first, key, 0, 1000)
 		put(second, key, 0, 3000)
@@ -123,8 +127,15 @@ func TestAKeyThatIsNotEqualToItself(t *testing.T) {
 	store := NewStore(1 << 20)
 	defer store.Close()
 
-	floats := NewTable[float64, int](store)
-	floats.Put(&Entry[float64, int]{Key: math.NaN(), Name: "NaN"}, 0)
+	floats := NewTable[float64, int](store, func(f float64) string { return fmt.Sprint(f) })
+	floats.Put("NaN", NewEntry[float64, int](math.NaN()))
+	assert.NotNil(t, floats.Find(math.NaN(), "NaN"))
 	floats.Drop("NaN")
-	assert.Nil(t, floats.Find("NaN"))
+	assert.Nil(t, floats.Find(math.NaN(), "NaN"))
+}
+
+func TestAnIDThatIsSharedNeverFindsAnotherKey(t *testing.T) {
+	table := newTable(t, 1<<20)
+	table.Put("2", NewEntry[int, int](1)) // as if "1" and "2" had one hash
+	assert.Nil(t, table.Find(2, "2"))
 }

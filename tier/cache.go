@@ -58,7 +58,7 @@ func New[K comparable, V any](client *Client, cfg Config[K, V]) (*Cache[K, V], e
 	c := &Cache[K, V]{
 		client:      client,
 		trust:       client.trust,
-		table:       l1.NewTable[K, item[V]](client.memory),
+		table:       l1.NewTable[K, item[V]](client.memory, cfg.Key),
 		values:      values,
 		shares:      values.Shares(),
 		notFound:    &notFoundError{cfg.Name},

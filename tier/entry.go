@@ -106,28 +106,25 @@ func (c *Cache[K, V]) recheckBy(it *item[V]) time.Duration {
 // recheckFrom leaves a key that is in use time to be read again in the background.
 func (c *Cache[K, V]) recheckFrom(it *item[V]) time.Duration { return c.recheckBy(it) - c.cfg.L1TTL/4 }
 
-// A candidate is an entry that nobody else has seen yet.
-type candidate[K comparable, V any] struct {
-	*entry[K, V]
-	heapBytes int64
-}
-
 // unpack makes an entry of an envelope. Loaded values come this way too, which
 // is why a value is the same on every path.
-func (c *Cache[K, V]) unpack(a *address[K], env *xfetch.Envelope, expires, life time.Duration) (candidate[K, V], error) {
-	e := &entry[K, V]{Key: a.key, Name: a.name}
+func (c *Cache[K, V]) unpack(key K, env *xfetch.Envelope, expires, life time.Duration) (*entry[K, V], error) {
+	e := l1.NewEntry[K, item[V]](key)
 	it := &e.Value
 	it.notFound, it.written = env.NotFound, env.Expiry.UnixMicro()
 	it.expires, it.life, it.delta = expires, life, env.Delta
 	if env.NotFound {
-		return candidate[K, V]{entry: e}, nil
+		return e, nil
 	}
 	heapBytes, err := c.values.Decode(env.Payload, &it.stored)
-	return candidate[K, V]{e, heapBytes}, err
+	e.Weigh(heapBytes)
+	return e, err
 }
 
-// seal completes a candidate, once it is known as of when it is right.
-func (c *Cache[K, V]) seal(it *item[V], asOf time.Duration, tags *invalidation.TagMark) {
+// seal completes a new entry, once it is known as of when it is right.
+func (c *Cache[K, V]) seal(e *entry[K, V], asOf time.Duration, tags *invalidation.TagMark) {
+	e.Weigh(tags.Bytes())
+	it := &e.Value
 	it.asOf, it.tags = asOf, tags
 	it.quietUntil = min(it.expires-c.policy.Lead(it.life, it.delta), c.recheckFrom(it))
 }

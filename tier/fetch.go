@@ -80,7 +80,7 @@ func (c *Cache[K, V]) board(ctx context.Context, tickets []ticket[K, V], ld *loa
 		if t.answered() {
 			continue
 		}
-		e := c.table.Find(t.name)
+		e := c.table.Find(t.key, t.name)
 		switch v := c.judge(e, at, 0); {
 		case closed:
 			t.err = ErrClosed
@@ -148,7 +148,7 @@ func (c *Cache[K, V]) await(ctx context.Context, t *ticket[K, V], ld *loader[K, 
 		}
 	default:
 		t.entry, t.source, t.verdict = f.entry, f.source, fresh
-		if f.source == FromL2 && f.Value.quietUntil <= f.asOf && c.judge(f.entry, c.moment(), 0) == due {
+		if f.source == FromL2 && f.entry.Value.quietUntil <= f.asOf && c.judge(f.entry, c.moment(), 0) == due {
 			t.verdict = due
 		}
 	}
@@ -172,7 +172,7 @@ func (c *Cache[K, V]) standIn(t *ticket[K, V]) bool {
 		return false
 	}
 	at := c.moment()
-	e := c.table.Find(t.name)
+	e := c.table.Find(t.key, t.name)
 	if !c.servable(c.judge(e, at, c.cfg.StaleIfError), t) || e.Value.notFound {
 		return false
 	}

@@ -44,7 +44,7 @@ type flight[K comparable, V any] struct {
 
 // An outcome is an entry, an error or a retry.
 type outcome[K comparable, V any] struct {
-	candidate[K, V]
+	entry *entry[K, V]
 	err   error
 	retry bool // the flight was given up, and its callers start again
 
@@ -131,14 +131,14 @@ func (c *Cache[K, V]) landLocked(f *flight[K, V], o outcome[K, V]) (current bool
 	current = c.flights[f.name] == f
 	o.fenced = o.fenced || !current || !f.tagMark.Valid()
 	if o.entry != nil {
-		c.seal(&o.Value, o.asOf, f.tagMark)
+		c.seal(o.entry, o.asOf, f.tagMark)
 	}
 	if current {
 		delete(c.flights, f.name)
 		if o.fenced || o.unstored {
 			c.table.Drop(f.name)
 		} else if o.entry != nil {
-			c.table.Put(o.entry, o.heapBytes+f.tagMark.Bytes())
+			c.table.Put(f.name, o.entry)
 		}
 	}
 	if f.refreshes != nil {
@@ -152,12 +152,12 @@ func (c *Cache[K, V]) landLocked(f *flight[K, V], o outcome[K, V]) (current bool
 }
 
 // keep puts an expired entry in L1 before f lands, so that it can stand in.
-func (c *Cache[K, V]) keep(f *flight[K, V], e candidate[K, V], asOf time.Duration) {
-	c.seal(&e.Value, asOf, f.tagMark)
+func (c *Cache[K, V]) keep(f *flight[K, V], e *entry[K, V], asOf time.Duration) {
+	c.seal(e, asOf, f.tagMark)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.flights[f.name] == f {
-		c.table.Put(e.entry, e.heapBytes+f.tagMark.Bytes())
+		c.table.Put(f.name, e)
 	}
 }
 

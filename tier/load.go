@@ -116,7 +116,7 @@ func (j *job[K, V]) call(group []*flight[K, V], report func([]loaded[K, V])) {
 		results = make([]loaded[K, V], len(group))
 		for i, f := range group {
 			value, found := find(f.key)
-			results[i] = j.pack(&f.address, value, found, delta)
+			results[i] = j.pack(f.key, value, found, delta)
 		}
 	}
 	err = loadErr

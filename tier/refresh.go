@@ -54,7 +54,7 @@ func (c *Cache[K, V]) startRefresh(t *ticket[K, V]) *flight[K, V] {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.flights[t.name] != nil || c.table.Find(t.name) != t.entry || t.silent && !c.outageLoads.TryAcquire(1) {
+	if c.flights[t.name] != nil || c.table.Find(t.key, t.name) != t.entry || t.silent && !c.outageLoads.TryAcquire(1) {
 		return nil
 	}
 	it.nextRefresh.Store(int64(never))

@@ -127,15 +127,15 @@ func (c *Cache[K, V]) landStored(f *flight[K, V], asOf time.Duration, now clockR
 		return false
 	}
 
-	var e candidate[K, V]
+	var e *entry[K, V]
 	if env.Compressed {
 		env.Payload, err = codec.Decompress(env.Payload, c.cfg.MaxValueBytes)
 	}
 	if err == nil && len(env.Payload) <= c.cfg.MaxValueBytes {
-		e, err = c.unpack(&f.address, &env, now.monotonic+remaining, life)
+		e, err = c.unpack(f.key, &env, now.monotonic+remaining, life)
 	}
 	switch {
-	case err != nil || e.entry == nil:
+	case err != nil || e == nil:
 		c.counters.undecodable.Add(1)
 		return false
 	case remaining <= 0:
@@ -145,6 +145,6 @@ func (c *Cache[K, V]) landStored(f *flight[K, V], asOf time.Duration, now clockR
 	if f.refreshes == nil {
 		c.counters.l2Hits.Add(1)
 	}
-	c.land(f, outcome[K, V]{candidate: e, source: FromL2, asOf: asOf})
+	c.land(f, outcome[K, V]{entry: e, source: FromL2, asOf: asOf})
 	return true
 }

@@ -34,7 +34,7 @@ func (c *Cache[K, V]) SetMany(ctx context.Context, values map[K]V) error {
 		for key, value := range values {
 			a, err := c.address(key)
 			if err == nil {
-				l := c.pack(&a, value, true, time.Duration(c.lastDelta.Load()))
+				l := c.pack(key, value, true, time.Duration(c.lastDelta.Load()))
 				flights, results = append(flights, c.newFlight(&a, false, c.trust.Now())), append(results, l)
 				if l.err != nil {
 					err = c.errorf("key %q: %w", a.name, l.err)
@@ -110,7 +110,7 @@ func (c *Cache[K, V]) set(ctx context.Context, flights []*flight[K, V], results 
 func (c *Cache[K, V]) landSetLocked(f *flight[K, V], l *loaded[K, V], stored bool, asOf time.Duration) {
 	o := outcome[K, V]{retry: true, unstored: true}
 	if stored {
-		o = outcome[K, V]{candidate: l.candidate, source: FromLoader, asOf: asOf}
+		o = outcome[K, V]{entry: l.entry, source: FromLoader, asOf: asOf}
 	}
 	if current := c.landLocked(f, o); !current {
 		// The flight that took its place may have read the old value.

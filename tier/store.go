@@ -18,7 +18,7 @@ var errShed = errors.New("refresh shed")
 
 // loaded is a value made ready for both tiers, or the error in its place.
 type loaded[K comparable, V any] struct {
-	candidate[K, V]
+	entry     *entry[K, V]
 	envelope  xfetch.Envelope // lacks only the digest of the tags
 	unstored  bool
 	oversized bool // one reason to be unstored
@@ -30,12 +30,12 @@ func failures[K comparable, V any](n int, err error) []loaded[K, V] {
 }
 
 // pack calls the application's TTLFor and codec.
-func (c *Cache[K, V]) pack(a *address[K], value V, found bool, delta time.Duration) (l loaded[K, V]) {
+func (c *Cache[K, V]) pack(key K, value V, found bool, delta time.Duration) (l loaded[K, V]) {
 	env := &l.envelope
 	ttl := c.cfg.NotFoundTTL
 	if found {
 		if ttl = c.cfg.TTL; c.cfg.TTLFor != nil {
-			ttl = min(ttl, c.cfg.TTLFor(a.key, value))
+			ttl = min(ttl, c.cfg.TTLFor(key, value))
 		}
 		if env.Payload, l.err = c.values.Encode(value); l.err != nil {
 			return l
@@ -49,7 +49,7 @@ func (c *Cache[K, V]) pack(a *address[K], value V, found bool, delta time.Durati
 	env.Life, env.Delta = c.policy.Life(max(ttl, 0), rand.Float64()), max(delta, time.Microsecond)
 	now := c.readClocks()
 	env.Expiry = now.wall.Add(env.Life)
-	l.candidate, l.err = c.unpack(a, env, now.monotonic+env.Life, env.Life)
+	l.entry, l.err = c.unpack(key, env, now.monotonic+env.Life, env.Life)
 	if c.client.redis != nil && !l.unstored {
 		env.Payload, env.Compressed = codec.Compress(env.Payload)
 	}
@@ -87,7 +87,7 @@ func (j *job[K, V]) finish(group []*flight[K, V], results []loaded[K, V], began 
 	var failure outcome[K, V]
 	for i, f := range group {
 		l := &results[i]
-		o := outcome[K, V]{candidate: l.candidate, source: FromLoader, unstored: l.unstored}
+		o := outcome[K, V]{entry: l.entry, source: FromLoader, unstored: l.unstored}
 		if l.err != nil {
 			if i == 0 || !errors.Is(l.err, results[i-1].err) {
 				failure = j.explain(l.err)
