@@ -130,6 +130,8 @@ func (l *lane) startSenderLocked() {
 }
 
 func (l *lane) run(s *sender) {
+	const crowdMemory = 8
+	alone := crowdMemory // exchanges in a row that served only one caller
 	x := exchange{node: l.node, places: map[group]int{}}
 	for {
 		ops, current := l.turn(s, x.results)
@@ -138,10 +140,16 @@ func (l *lane) run(s *sender) {
 		case !current:
 			return
 		case len(ops) > 0:
+			if alone++; ops[0].call != ops[len(ops)-1].call {
+				alone = 0
+			}
 			x.run(s.ctx, ops)
 		default:
 			select {
 			case <-s.wake:
+				if alone < crowdMemory {
+					runtime.Gosched() // more callers are probably about to queue
+				}
 			case <-s.ctx.Done():
 				return
 			}
