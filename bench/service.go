@@ -27,13 +27,18 @@ func newService(t *trial, d deployment, library string, trace []int32) *service 
 			onLoad: func(keys int) { s.loads.Add(int64(keys)) },
 		}))
 	}
+	s.replay()
+	return s
+}
+
+// replay serves the whole trace, with 256 callers.
+func (s *service) replay() {
 	var next atomic.Int64
 	together(256, func(int) {
-		for n := int(next.Add(1)); n < len(trace); n = int(next.Add(1)) {
+		for n := int(next.Add(1)); n < len(s.trace); n = int(next.Add(1)) {
 			s.request(n)
 		}
 	})
-	return s
 }
 
 func (s *service) request(n int) {
@@ -54,11 +59,16 @@ func serviceScenarios(d deployment) []scenario {
 		return []*service{newService(t, d, tiercache, trace), newService(t, d, rueidisAside, trace)}
 	}
 	scenarios := []scenario{{"Service/" + name + "/256-callers", func(t *trial) {
-		var contenders []contender
-		for _, s := range both(t) {
-			contenders = append(contenders, contender{s.library, s.request})
+		// Parts of a trace differ too much for turns of a fixed time.
+		services := both(t)
+		for range min(*rounds, 3) {
+			for _, s := range services {
+				runtime.GC()
+				start := time.Now()
+				s.replay()
+				t.report(s.library, float64(time.Since(start))/float64(len(trace)), "ns/op")
+			}
 		}
-		t.race(256, 1, contenders)
 	}}}
 	for _, rate := range []int{50_000, 100_000} {
 		scenarios = append(scenarios, scenario{fmt.Sprintf("Service/%s/%dk-a-second", name, rate/1000), func(t *trial) {
