@@ -52,7 +52,7 @@ type lane struct {
 type sender struct {
 	ctx      context.Context // ends when it is dismissed
 	cancel   context.CancelFunc
-	wake     chan struct{}
+	wake     chan struct{} // sent to under the lane's mu, and closed when it is dismissed
 	watchdog *time.Timer
 	onClose  func() bool // unregisters from the Store's context
 
@@ -115,6 +115,7 @@ func (l *lane) wakeLocked() {
 func (l *lane) startSenderLocked() {
 	store := l.node.store
 	s := &sender{wake: make(chan struct{}, 1), alarm: time.Now().Add(store.timeout)}
+	s.wake <- struct{}{}
 	s.deadline = s.alarm
 	s.ctx, s.cancel = context.WithCancel(store.ctx)
 	s.watchdog = time.AfterFunc(store.timeout, func() { l.watch(s) })
@@ -133,36 +134,29 @@ func (l *lane) run(s *sender) {
 	const crowdMemory = 8
 	alone := crowdMemory // exchanges in a row that served only one caller
 	x := exchange{node: l.node, places: map[group]int{}}
-	for {
-		ops, current := l.turn(s, x.results)
-		x.reset()
-		switch {
-		case !current:
-			return
-		case len(ops) > 0:
+	for range s.wake {
+		if alone < crowdMemory {
+			// Callers that are ready to run go first. Or else a busy process spends its CPU
+			// on exchanges of one or two keys, while most of its callers have yet to queue.
+			runtime.Gosched()
+		}
+		if ops := l.begin(s); len(ops) > 0 {
 			if alone++; ops[0].call != ops[len(ops)-1].call {
 				alone = 0
 			}
 			x.run(s.ctx, ops)
-		default:
-			select {
-			case <-s.wake:
-				if alone < crowdMemory {
-					runtime.Gosched() // more callers are probably about to queue
-				}
-			case <-s.ctx.Done():
-				return
-			}
+			l.deliver(s, x.results)
+			x.reset()
 		}
 	}
 }
 
-// turn delivers the results of the exchange in flight, and begins the next one.
-func (l *lane) turn(s *sender, results []result) (ops []*op, current bool) {
+// deliver ends s's exchange.
+func (l *lane) deliver(s *sender, results []result) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if s.dismissed {
-		return nil, false
+		return
 	}
 	for i, o := range s.inFlight {
 		if l.node.passesOn(o, results[i].err) {
@@ -171,26 +165,34 @@ func (l *lane) turn(s *sender, results []result) (ops []*op, current bool) {
 			o.finish(results[i])
 		}
 	}
-	now := time.Now()
-	if trip := now.Sub(s.began); len(s.inFlight) > 0 && (l.trip == 0 || trip < l.trip) {
+	if trip := time.Since(s.began); l.trip == 0 || trip < l.trip {
 		l.trip = trip
 	}
 	clear(s.inFlight)
+	s.inFlight = s.inFlight[:0]
+	l.wakeLocked()
+}
 
+// begin takes s's next exchange from the queue.
+func (l *lane) begin(s *sender) []*op {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if s.dismissed || len(l.queue) == 0 {
+		return nil
+	}
 	n, size := 0, 0
 	for ; n < min(len(l.queue), maxExchangeOps) && size < maxExchangeBytes; n++ {
 		size += l.queue[n].size()
 	}
 	if n == len(l.queue) {
-		s.inFlight, l.queue = l.queue, s.inFlight[:0]
+		s.inFlight, l.queue = l.queue, s.inFlight
 	} else {
 		s.inFlight, l.queue = l.queue[:n:n], l.queue[n:]
 	}
-	if n > 0 {
-		s.began, s.deadline, s.graces = now, now.Add(l.node.store.timeout), 0
-	}
+	s.began = time.Now()
+	s.deadline, s.graces = s.began.Add(l.node.store.timeout), 0
 	l.wakeLocked() // for what did not fit
-	return s.inFlight, true
+	return s.inFlight
 }
 
 // watch is the watchdog. It is not reset for each exchange: when it goes off
@@ -232,6 +234,7 @@ func (l *lane) dismissLocked(s *sender, err error) {
 		return
 	}
 	s.cancel()
+	close(s.wake)
 	s.watchdog.Stop()
 	s.onClose()
 	for _, ops := range [...][]*op{s.inFlight, l.queue} {
