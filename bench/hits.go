@@ -137,7 +137,7 @@ func l2Scenarios(deployments []deployment) (scenarios []scenario) {
 		add("L2Batch100/"+d.name, func(t *trial) { l2Hits(t, d, 1, 100, 0) })
 		add("L2Batch100/"+d.name+"/16-callers", func(t *trial) { l2Hits(t, d, 16, 100, 0) })
 	}
-	for _, callers := range []int{1, 1000} {
+	for _, callers := range []int{1, 16, 1000} {
 		add(fmt.Sprintf("L2Hit/1ms-away/%d-callers", callers), func(t *trial) { l2Hits(t, deployments[0], callers, 1, time.Millisecond) })
 	}
 	for _, callers := range []int{1, 256} {
@@ -159,8 +159,7 @@ func l2Hits(t *trial, d deployment, callers, batch int, delay time.Duration) {
 		s, keys := setup[string]{redis: d, entries: l2Keys / 40, spell: asIs}, stringKeys(library, l2Keys)
 		warm(open(t, library, s), keys)
 		if s.onLoad = func(keys int) { loads.Add(int64(keys)) }; delay > 0 {
-			s.proxy = faultproxy.New(t)
-			s.proxy.Delay(delay)
+			s.proxy = faultproxy.Distant(t, delay)
 		}
 		cache := open(t, library, s)
 		contenders = append(contenders, contender{library, func(n int) {

@@ -123,16 +123,6 @@ func (c *Client) enter() bool {
 	return true
 }
 
-// untilClosed returns a context that also ends at Close.
-func (c *Client) untilClosed(ctx context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	stop := context.AfterFunc(c.ctx, cancel)
-	return ctx, func() {
-		stop()
-		cancel()
-	}
-}
-
 func (c *Client) register(name string, cache member) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -41,10 +41,9 @@ func (c *Cache[K, V]) runJob(caller context.Context, flights []*flight[K, V], ld
 	if !ld.bound {
 		ctx = context.WithoutCancel(caller)
 	}
-	ctx, stop := c.client.untilClosed(ctx)
-	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, c.cfg.LoadTimeout)
 	defer cancel()
+	defer context.AfterFunc(c.client.ctx, cancel)()
 
 	j := &job[K, V]{Cache: c, loader: ld, caller: caller, ctx: ctx}
 	j.obtain(slices.DeleteFunc(flights, c.shedInOutage))
@@ -55,8 +54,12 @@ func (c *Cache[K, V]) runJob(caller context.Context, flights []*flight[K, V], ld
 // No load waits for that, so overlapping batches cannot deadlock.
 func (j *job[K, V]) obtain(flights []*flight[K, V]) {
 	wake := j.listen(flights) // before the claim, so that no release is missed
-	waiting := j.claimAndLoad(flights)
-	if len(waiting) == 0 {
+	toLoad, waiting := j.claim(flights)
+	if len(waiting) == 0 && len(toLoad) == 1 {
+		j.load(toLoad) // the commonest case needs no goroutine
+		return
+	}
+	if j.startLoads(toLoad); len(waiting) == 0 {
 		return
 	}
 	j.counters.leaseWaits.Add(uint64(len(waiting)))
@@ -67,14 +70,16 @@ func (j *job[K, V]) obtain(flights []*flight[K, V]) {
 		select {
 		case <-wake:
 			poked, quiet := j.takePoked(waiting)
-			waiting = slices.Concat(quiet, j.claimAndLoad(poked))
+			toLoad, waiting = j.claim(poked)
+			waiting = append(waiting, quiet...)
 		case <-poll.C:
-			waiting = j.claimAndLoad(waiting)
+			toLoad, waiting = j.claim(waiting)
 		case <-j.ctx.Done():
 			endStage(j.ctx.Err())
 			j.abandon(waiting)
 			return
 		}
+		j.startLoads(toLoad)
 	}
 	endStage(nil)
 }
@@ -93,25 +98,23 @@ func (c *Cache[K, V]) takePoked(flights []*flight[K, V]) (poked, quiet []*flight
 	return poked, quiet
 }
 
-func (j *job[K, V]) claimAndLoad(flights []*flight[K, V]) (waiting []*flight[K, V]) {
-	if j.ctx.Err() != nil {
-		j.abandon(flights)
-		return nil
-	}
-	toLoad, waiting := j.claim(flights)
+func (j *job[K, V]) startLoads(flights []*flight[K, V]) {
 	size := 1
 	if j.loader.many != nil {
 		size = j.cfg.MaxBatch
 	}
-	for group := range slices.Chunk(toLoad, size) {
+	for group := range slices.Chunk(flights, size) {
 		j.loads.Go(func() { j.load(group) })
 	}
-	return waiting
 }
 
 // claim asks for leases. It lands the flights whose values have turned up, and
 // sorts the rest into those to load, with or without a lease, and those to wait.
 func (j *job[K, V]) claim(flights []*flight[K, V]) (toLoad, waiting []*flight[K, V]) {
+	if j.ctx.Err() != nil {
+		j.abandon(flights)
+		return nil, nil
+	}
 	if j.client.redis == nil {
 		return flights, nil
 	}

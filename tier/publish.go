@@ -53,8 +53,9 @@ func (c *Client) write(ctx context.Context, change func(context.Context) error) 
 		return ErrClosed
 	}
 	defer c.work.Done()
-	ctx, stop := c.untilClosed(ctx)
-	defer stop()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(c.ctx, cancel)()
 	return change(ctx)
 }
 

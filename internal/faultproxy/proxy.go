@@ -5,10 +5,12 @@ package faultproxy
 import (
 	"bytes"
 	"context"
+	"io"
 	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -18,6 +20,7 @@ type Proxy struct {
 	ctx    context.Context // ends at Close
 	cancel context.CancelFunc
 	pumps  sync.WaitGroup
+	lag    time.Duration // of every reply
 
 	mu    sync.Mutex
 	conns map[*Conn]bool
@@ -89,7 +92,11 @@ func (p *Proxy) dial(ctx context.Context, network, addr string) (net.Conn, error
 	}
 	p.conns[c] = true
 	p.pumps.Go(func() { p.pump(c, far, server, false) })
-	p.pumps.Go(func() { p.pump(c, server, far, true) })
+	p.pumps.Go(func() {
+		to, stop := lagging(far, p.lag)
+		defer stop()
+		p.pump(c, server, to, true)
+	})
 	return addressed{near.(*net.TCPConn), server.RemoteAddr()}, nil
 }
 
@@ -115,7 +122,7 @@ func socketPair(ctx context.Context) (near, far net.Conn, err error) {
 	return near, far, err
 }
 
-func (p *Proxy) pump(c *Conn, from, to net.Conn, reply bool) {
+func (p *Proxy) pump(c *Conn, from io.Reader, to io.Writer, reply bool) {
 	defer func() {
 		c.close()
 		p.mu.Lock()
