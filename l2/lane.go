@@ -184,11 +184,8 @@ func (l *lane) begin(s *sender) []*op {
 	for ; n < min(len(l.queue), maxExchangeOps) && size < maxExchangeBytes; n++ {
 		size += l.queue[n].size()
 	}
-	if n == len(l.queue) {
-		s.inFlight, l.queue = l.queue, s.inFlight
-	} else {
-		s.inFlight, l.queue = l.queue[:n:n], l.queue[n:]
-	}
+	s.inFlight = append(s.inFlight, l.queue[:n]...)
+	l.queue = slices.Delete(l.queue, 0, n)
 	s.began = time.Now()
 	s.deadline, s.graces = s.began.Add(l.node.store.timeout), 0
 	l.wakeLocked() // for what did not fit
