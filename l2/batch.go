@@ -53,10 +53,10 @@ func (s *Store) Batch(n int) *Batch {
 }
 
 // Read fetches e's bytes and the versions of its tags. A batch with a Read holds
-// no other kind of step.
-func (b *Batch) Read(e *Entry) {
+// no other kind of step. expect is a guess at how many bytes there are.
+func (b *Batch) Read(e *Entry, expect int) {
 	b.lane = laneRead
-	b.add(e, stepRead, op{kind: opGet})
+	b.add(e, stepRead, op{kind: opGet, expect: expect})
 	for _, tag := range e.Tags {
 		b.tagOp(tag, op{kind: opGet})
 	}

@@ -212,7 +212,7 @@ func (e *examination) tryScripts(ctx context.Context, key string) error {
 	for _, add := range []func(*Batch){
 		func(b *Batch) { b.Claim(entry, false) },
 		func(b *Batch) { b.Fill(entry, value, time.Second) },
-		func(b *Batch) { b.Read(entry) },
+		func(b *Batch) { b.Read(entry, 0) },
 		func(b *Batch) { b.Claim(entry, false) },
 		func(b *Batch) { b.Release(entry, false) },
 	} {

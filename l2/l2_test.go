@@ -34,7 +34,10 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T, d redistest.Deployment) *fixture {
-	proxy := faultproxy.New(t)
+	return newFixtureBehind(t, d, faultproxy.New(t))
+}
+
+func newFixtureBehind(t *testing.T, d redistest.Deployment, proxy *faultproxy.Proxy) *fixture {
 	store, err := l2.New(redistest.Connect(t, d, proxy.Route),
 		l2.Options{Prefix: redistest.Prefix(), Timeout: 5 * time.Second, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
@@ -55,7 +58,7 @@ func (f *fixture) step(e *l2.Entry, add func(*l2.Batch)) *l2.Entry {
 
 func (f *fixture) read(tags ...string) *l2.Entry {
 	e := &l2.Entry{Key: f.key, Tags: tags}
-	return f.step(e, func(b *l2.Batch) { b.Read(e) })
+	return f.step(e, func(b *l2.Batch) { b.Read(e, 0) })
 }
 
 func (f *fixture) claim(e *l2.Entry) *l2.Entry {
@@ -261,7 +264,7 @@ func TestReadsMergeWhileOneIsInFlight(t *testing.T) {
 	send := func(key string) (*l2.Batch, *l2.Entry) {
 		require.NoError(t, f.rdb.Set(ctx, key, "value of "+key, 0).Err())
 		b, e := f.Batch(1), &l2.Entry{Key: key}
-		b.Read(e)
+		b.Read(e, 0)
 		return b.Send(), e
 	}
 	held, release := f.proxy.Hold(faultproxy.ReplyTo("first"))
@@ -289,7 +292,7 @@ func TestLargeBatchesAcrossSlots(t *testing.T) {
 			keys[i] = f.key + l2.HashTag(strconv.Itoa(i%3000), strconv.Itoa(i))
 			pipe.Set(ctx, keys[i], i, time.Minute)
 			entries[i].Key = keys[i]
-			b.Read(&entries[i])
+			b.Read(&entries[i], 0)
 		}
 		_, err := pipe.Exec(ctx)
 		require.NoError(t, err)
@@ -343,4 +346,31 @@ func TestADeleteThatWasNeverSentIsAnError(t *testing.T) {
 	assert.ErrorContains(t, err, "WRONGPASS")
 	assert.Equal(t, []int{0, 1}, failed)
 	assert.ErrorContains(t, store.Announce(ctx, []string{"a", "b"}), "WRONGPASS")
+}
+
+func TestLargeValuesAreReadInSeveralExchanges(t *testing.T) {
+	server := redistest.Start(t)
+	f := newFixture(t, server)
+	entries, b := make([]l2.Entry, 20), f.Batch(20)
+	for i := range entries {
+		entries[i].Key = strconv.Itoa(i)
+		b.Read(&entries[i], 1<<20)
+	}
+	b.Send().Wait()
+	assert.Equal(t, 5, server.Calls("mget"))
+}
+
+func TestAReadOfADistantNodeDoesNotWaitForAnother(t *testing.T) {
+	proxy := faultproxy.Distant(t, 2*time.Millisecond)
+	f := newFixtureBehind(t, redistest.SharedServer(), proxy)
+	f.read() // from which it learns the distance
+	held, release := proxy.Hold(faultproxy.ReplyTo("held"))
+	first, b := &l2.Entry{Key: f.key + "held"}, f.Batch(1)
+	b.Read(first, 0)
+	b.Send()
+	<-held
+	f.read()
+	release()
+	b.Wait()
+	assert.NoError(t, first.Err)
 }

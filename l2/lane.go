@@ -107,7 +107,8 @@ func (l *lane) wakeLocked() {
 			return
 		}
 	}
-	if len(l.senders) < max(1, min(int(l.trip/senderSpacing), l.node.store.sendersPerLane)) {
+	wanted := min(int(l.trip/senderSpacing), l.node.store.sendersPerLane)
+	if len(l.senders) == 0 || len(l.senders) < wanted && l.node.failures.Load() == 0 {
 		l.startSenderLocked()
 	}
 }

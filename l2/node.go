@@ -2,6 +2,7 @@ package l2
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -78,8 +79,30 @@ func (n *node) failed(err error, key string) {
 			"prefix", n.store.prefix, "node", n.addr, "error", err)
 	}
 	if !n.probing {
-		n.probing = n.store.spawn(n.probe)
+		if n.probing = n.store.spawn(n.probe); errors.Is(err, ErrTimeout) {
+			n.store.spawn(n.testIdleConnections)
+		}
 	}
+}
+
+// testIdleConnections pings on all of the pool's idle connections at once. If they have
+// died in silence, each would otherwise cost an exchange its timeout before go-redis
+// dialled a new one.
+func (n *node) testIdleConnections() {
+	client, ok := n.client.(interface {
+		WithTimeout(time.Duration) *redis.Client
+	})
+	if !ok {
+		return // a whole cluster
+	}
+	patience := max(n.store.timeout, breakerSilence/2) // a hiccup must not close them all
+	ctx, cancel := context.WithTimeout(n.store.ctx, patience)
+	defer cancel()
+	var pings sync.WaitGroup
+	for range n.client.PoolStats().IdleConns {
+		pings.Go(func() { client.WithTimeout(patience).Ping(ctx) })
+	}
+	pings.Wait()
 }
 
 // probe tries the node until it answers or has lost its place in the cluster.

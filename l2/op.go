@@ -21,6 +21,7 @@ type op struct {
 	// may still be reading them.
 	kind   opKind
 	probe  bool // it passes an open breaker
+	expect int  // about how many bytes the reply will have
 	key    string
 	script *script
 	args   []any
@@ -69,9 +70,9 @@ func (o *op) finish(r result) {
 	}
 }
 
-// size is roughly what the op puts on the wire.
+// size is roughly what the op puts on the wire, both ways.
 func (o *op) size() int {
-	size := len(o.key)
+	size := len(o.key) + o.expect
 	for _, arg := range o.args {
 		if text, ok := arg.(string); ok {
 			size += len(text)

@@ -40,7 +40,8 @@ type Store struct {
 	// served by a primary.
 	replicaReads bool
 	sentinel     bool
-	// sendersPerLane leaves the application at least half of its pool of connections.
+	// sendersPerLane leaves room in the pool of connections, for the application and for
+	// the senders that replace stuck ones.
 	sendersPerLane int
 
 	prefix, head, channel string
@@ -96,7 +97,7 @@ func New(rdb redis.UniversalClient, o Options) (*Store, error) {
 	default:
 		return nil, fmt.Errorf("a %T hides which node is the primary: use a Client or a ClusterClient", rdb)
 	}
-	s.channel, s.sendersPerLane = channelName(o.Prefix, db), min(maxSenders, poolSize/2)
+	s.channel, s.sendersPerLane = channelName(o.Prefix, db), min(maxSenders, poolSize/5)
 	s.ctx, s.cancel = context.WithCancel(redis.WithoutCache(context.Background()))
 	noWait, cancel := context.WithCancel(context.Background())
 	cancel()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -134,4 +136,23 @@ func TestSetManyWarmsBothTiers(t *testing.T) {
 		assert.Equal(t, rows, got)
 	}
 	assert.Equal(t, []uint64{2500, 2500, 1}, []uint64{a.Stats().L1Hits, b.Stats().L2Hits, uint64(r.callCount())})
+}
+
+func TestABatchOfLargeValuesIsNotOneReply(t *testing.T) {
+	r := newRig(t, redistest.Start(t), patient)
+	noise := make([]byte, 256<<10)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise) // it never fails
+	keys, rows := keysLike("%d", 40), map[string]row{}
+	for _, key := range keys {
+		rows[key] = row{Key: key, Notes: []string{string(noise)}}
+	}
+	require.NoError(t, r.node().SetMany(ctx, rows))
+
+	reader := r.node(budget(1 << 10))
+	for _, wantExchanges := range []int{1, 1 + 3} { // the first read shows it their size
+		got, err := reader.GetMany(ctx, keys)
+		require.NoError(t, err)
+		assert.Len(t, got, len(keys))
+		assert.Equal(t, wantExchanges, r.calls("mget"))
+	}
 }

@@ -34,6 +34,7 @@ type Cache[K comparable, V any] struct {
 	slots        *slots
 	outageLoads  *semaphore.Weighted // one for each key being reloaded while L2 is silent
 	lastDelta    atomic.Int64        // the last load's duration, which Set borrows for XFetch
+	usualBytes   atomic.Int64        // of an entry in L2, by which reads are kept to exchanges that end in time
 
 	// mu makes landing a flight and invalidating its key exclude each other. Every
 	// put into table happens under it. Lock order: mu, then those of package l1.

@@ -21,7 +21,7 @@ func (c *Cache[K, V]) lead(ctx context.Context, flights []*flight[K, V], ld *loa
 	_, endStage := c.trace(ctx, StageL2)
 	read := c.send(flights, func(b *l2.Batch, f *flight[K, V]) {
 		if c.usesL2(f) {
-			b.Read(&f.remote)
+			b.Read(&f.remote, int(c.usualBytes.Load()))
 		}
 	})
 	if err := read.WaitContext(ctx); err != nil {
@@ -103,6 +103,7 @@ func (c *Cache[K, V]) landHits(flights []*flight[K, V], asOf time.Duration) (mis
 
 // landStored lands f with the bytes that it has read, if they will do.
 func (c *Cache[K, V]) landStored(f *flight[K, V], asOf time.Duration, now clockReading) bool {
+	c.noteSize(f.remote.Raw)
 	env, err := xfetch.Decode(f.remote.Raw)
 	switch {
 	case errors.Is(err, xfetch.ErrNoValue):
@@ -147,4 +148,13 @@ func (c *Cache[K, V]) landStored(f *flight[K, V], asOf time.Duration, now clockR
 	}
 	c.land(f, outcome[K, V]{entry: e, source: FromL2, asOf: asOf})
 	return true
+}
+
+// noteSize moves usualBytes toward the size of a stored value. A lost update does no harm.
+func (c *Cache[K, V]) noteSize(stored string) {
+	const step = 1 << 10 // so that small values never write
+	usual := c.usualBytes.Load()
+	if change := (int64(len(stored)) - usual) / 4 / step * step; change != 0 && len(stored) > xfetch.HeaderSize {
+		c.usualBytes.Store(usual + change)
+	}
 }

@@ -210,6 +210,7 @@ type node struct {
 	t      *testing.T
 	client *tier.Client
 	proxy  *faultproxy.Proxy
+	rdb    redis.UniversalClient // its own, through the proxy
 	log    *syncBuffer
 }
 
@@ -236,7 +237,8 @@ func (r *rig) tryNode(options ...option) (n *node, err error) {
 		}
 	}
 	if r.d != nil {
-		clientConfig.Redis = redistest.Connect(r.t, r.d, redisChanges...)
+		n.rdb = redistest.Connect(r.t, r.d, redisChanges...)
+		clientConfig.Redis = n.rdb
 	}
 	if n.client, err = tier.NewClient(clientConfig); err != nil {
 		return nil, err

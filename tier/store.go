@@ -63,7 +63,9 @@ func (c *Cache[K, V]) fill(b *l2.Batch, f *flight[K, V], l *loaded[K, V]) {
 		life += c.cfg.StaleIfError
 	}
 	l.envelope.Tags = f.remote.TagDigest
-	b.Fill(&f.remote, l.envelope.Encode(), life)
+	stored := l.envelope.Encode()
+	c.noteSize(stored)
+	b.Fill(&f.remote, stored, life)
 }
 
 // finish is the one way out for flights that may hold leases: it fills or releases

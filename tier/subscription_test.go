@@ -26,6 +26,17 @@ func (r *rig) awaitMessages(a, b *node) {
 	b.awaitProof()
 }
 
+// recovers has a change "k", which b must serve within MaxStaleness whatever ails it.
+func (r *rig) recovers(a, b *node) {
+	r.t.Helper()
+	version := r.bump("k").Version
+	a.publish("k")
+	start := time.Now()
+	b.converges("k", version, start.Add(maxStaleness))
+	r.t.Log("stale for", time.Since(start))
+	r.awaitMessages(a, b)
+}
+
 func TestALostMessageEndsWithinMaxStaleness(t *testing.T) {
 	t.Parallel()
 	// Each fault keeps from b a change that has been made, or is about to be.
@@ -52,12 +63,7 @@ func TestALostMessageEndsWithinMaxStaleness(t *testing.T) {
 			a, b := r.node(), r.node()
 			b.version("k")
 			fault(r, server, b)
-			r.bump("k")
-			a.publish("k")
-			start := time.Now()
-			b.converges("k", 2, start.Add(maxStaleness))
-			t.Log("stale for", time.Since(start))
-			r.awaitMessages(a, b)
+			r.recovers(a, b)
 		})
 	}
 }
@@ -85,15 +91,12 @@ func TestItRecoversWhenOnlyTheOldConnectionsAreDead(t *testing.T) {
 	redistest.OnBoth(t, func(t *testing.T, d redistest.Deployment) {
 		r := newRig(t, d)
 		a, b := r.node(), r.node()
-		together(20, func(i int) { b.batchVersion(fmt.Sprint(i)) }) // to fill its pools
+		together(20, func(i int) { b.batchVersion(fmt.Sprint(i)) })
+		// The application has used its whole pool, too.
+		together(20, func(int) { b.rdb.Do(ctx, "blpop", r.headKey()+"list", 0.3) })
 		b.version("k")
 		b.proxy.BlackHole(b.proxy.Existing(faultproxy.All))
-		r.bump("k")
-		a.publish("k")
-		start := time.Now()
-		b.converges("k", 2, start.Add(maxStaleness))
-		t.Log("stale for", time.Since(start))
-		r.awaitMessages(a, b)
+		r.recovers(a, b)
 	})
 }
 
