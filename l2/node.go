@@ -30,6 +30,7 @@ type node struct {
 	// prober is running, and only that prober clears it.
 	open     atomic.Bool
 	failures atomic.Int32 // since the last reply
+	pinging  atomic.Bool  // testIdleConnections is running
 	// witness is a key that was routed here, by which the prober finds the shard.
 	witness atomic.Pointer[string]
 	// successor is the replica that has taken over, for as long as go-redis has not
@@ -79,9 +80,10 @@ func (n *node) failed(err error, key string) {
 			"prefix", n.store.prefix, "node", n.addr, "error", err)
 	}
 	if !n.probing {
-		if n.probing = n.store.spawn(n.probe); errors.Is(err, ErrTimeout) {
-			n.store.spawn(n.testIdleConnections)
-		}
+		n.probing = n.store.spawn(n.probe)
+	}
+	if errors.Is(err, ErrTimeout) {
+		n.store.spawn(n.testIdleConnections)
 	}
 }
 
@@ -92,15 +94,22 @@ func (n *node) testIdleConnections() {
 	client, ok := n.client.(interface {
 		WithTimeout(time.Duration) *redis.Client
 	})
-	if !ok {
-		return // a whole cluster
+	if !ok || n.pinging.Swap(true) { // a whole cluster has no one pool
+		return
 	}
+	defer n.pinging.Store(false)
 	patience := max(n.store.timeout, breakerSilence/2) // a hiccup must not close them all
 	ctx, cancel := context.WithTimeout(n.store.ctx, patience)
 	defer cancel()
 	var pings sync.WaitGroup
-	for range n.client.PoolStats().IdleConns {
-		pings.Go(func() { client.WithTimeout(patience).Ping(ctx) })
+	impatient, pool := client.WithTimeout(patience), n.client.PoolStats()
+	for range pool.IdleConns {
+		pings.Go(func() { impatient.Ping(ctx) })
+	}
+	if pool.PipelineStats != nil {
+		for range pool.PipelineStats.IdleConns {
+			pings.Go(func() { _, _ = impatient.Pipelined(ctx, func(p redis.Pipeliner) error { return p.Ping(ctx).Err() }) })
+		}
 	}
 	pings.Wait()
 }
