@@ -20,7 +20,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/tiercache/tiercache/codec"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l2"
@@ -68,9 +67,12 @@ var zipf = sync.OnceValue(func() *[zipfLength]int32 {
 })
 
 func newClient(b *testing.B, d redistest.Deployment, l1Bytes int64) *tier.Client {
-	client, err := tier.NewClient(tier.ClientConfig{
-		Redis: redistest.Connect(b, d), Prefix: redistest.Prefix(), L1MaxBytes: l1Bytes, Logger: slog.New(slog.DiscardHandler),
-	})
+	return newClientWith(b, d, tier.ClientConfig{Redis: redistest.Connect(b, d), L1MaxBytes: l1Bytes})
+}
+
+func newClientWith(b *testing.B, d redistest.Deployment, cfg tier.ClientConfig) *tier.Client {
+	cfg.Prefix, cfg.Logger = redistest.Prefix(), slog.New(slog.DiscardHandler)
+	client, err := tier.NewClient(cfg)
 	require.NoError(b, err)
 	b.Cleanup(func() {
 		require.NoError(b, client.Close())
@@ -380,28 +382,5 @@ func BenchmarkNewAndClose(b *testing.B) {
 		_, err = tier.New(client, tier.Config[int64, product]{Name: "bench", TTL: time.Hour})
 		require.NoError(b, err)
 		require.NoError(b, client.Close())
-	}
-}
-
-// BenchmarkValueSizes reads text through each codec, from L2 and from L1.
-func BenchmarkValueSizes(b *testing.B) {
-	for _, c := range []struct {
-		name  string
-		codec codec.Codec
-	}{{"Msgpack", codec.Msgpack}, {"JSON", codec.JSON}, {"Raw", codec.Raw}} {
-		for _, size := range []int{16, 1 << 10, 64 << 10, 1 << 20} {
-			var words strings.Builder
-			for z := rand.NewZipf(rand.New(rand.NewPCG(3, 4)), 1.1, 1, 5000); words.Len() < size; {
-				fmt.Fprint(&words, "word", z.Uint64(), " ")
-			}
-			text := func(int64) string { return words.String()[:size] }
-			for tierName, l1Bytes := range map[string]int64{"L1": 0, "L2": noL1} {
-				b.Run(fmt.Sprintf("%s/%s/bytes=%d", tierName, c.name, size), func(b *testing.B) {
-					client := newClient(b, redistest.SharedServer(), l1Bytes)
-					cache := warm(b, client, tier.Config[int64, string]{Codec: c.codec}, makeKeys(16, intKey), text)
-					withCallers(b, 1, func(n int64) error { _, err := cache.Get(ctx, n%16); return err })
-				})
-			}
-		}
 	}
 }

@@ -153,13 +153,17 @@ func (d *decoder) text() (string, error) {
 	return rest[:n], err
 }
 
-// ownText is text that can be kept. Neighbouring strings share one allocation, which
-// is small enough that whoever keeps one of them holds little else.
+// ownText is text that can be kept. Neighbouring strings share one small allocation, and
+// a string that is most of a long payload shares that. Whoever keeps one holds little else.
 func (d *decoder) ownText() (string, error) {
-	const chunkBytes = 256
+	const chunkBytes, longText = 256, 4 << 10
 	text, err := d.text()
 	if text == "" {
 		return "", err
+	}
+	if len(text) > longText && len(text) > len(d.payload)-len(d.payload)/8 {
+		d.heapBytes += Allocated(len(d.payload) + chunkBytes) // the payload is a part of an envelope
+		return text, err
 	}
 	end := len(d.payload) - d.reader.Len()
 	start := end - len(text)

@@ -188,7 +188,7 @@ func checkEstimate[V any](t *testing.T, name string, v V) {
 	var estimate int64
 	before := heapInUse()
 	for i := range stored {
-		size, err := typ.Decode(payload, &stored[i])
+		size, err := typ.Decode(strings.Clone(payload), &stored[i])
 		require.NoError(t, err)
 		estimate += size
 	}
@@ -201,6 +201,7 @@ func checkEstimate[V any](t *testing.T, name string, v V) {
 func TestSizeEstimatesAreCloseToTheHeap(t *testing.T) {
 	for _, n := range []int{16, 100, 5000, 33 << 10, 1 << 20} {
 		checkEstimate(t, "bytes "+strconv.Itoa(n), make([]byte, n))
+		checkEstimate(t, "string "+strconv.Itoa(n), strings.Repeat("x", n))
 	}
 	for _, n := range []int{3, 9, 100, 3000} {
 		m := map[string]int{}

@@ -46,7 +46,7 @@ const (
 func (s *Store) Batch(n int) *Batch {
 	b, _ := s.spareBatches.Get().(*Batch)
 	if b == nil {
-		b = &Batch{store: s, call: newCall()}
+		b = &Batch{store: s, call: newCall(), tags: map[string]int{}}
 	}
 	b.lane, b.ops, b.steps = laneWrite, slices.Grow(b.ops, n), slices.Grow(b.steps, n)
 	return b
@@ -120,9 +120,6 @@ func (b *Batch) keepTags(e *Entry, newVersion any, life time.Duration) {
 func (b *Batch) tagOp(tag string, o op) *op {
 	i, ok := b.tags[tag]
 	if !ok {
-		if b.tags == nil {
-			b.tags = map[string]int{}
-		}
 		o.key = b.store.TagPrefix() + tag
 		i, b.ops = len(b.ops), append(b.ops, o)
 		b.tags[tag] = i
@@ -161,7 +158,8 @@ func (b *Batch) recycle() {
 	if cap(b.ops) <= maxExchangeOps {
 		clear(b.ops)
 		clear(b.steps)
-		b.ops, b.steps, b.tags = b.ops[:0], b.steps[:0], nil
+		clear(b.tags)
+		b.ops, b.steps = b.ops[:0], b.steps[:0]
 		b.store.spareBatches.Put(b)
 	}
 }

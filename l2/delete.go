@@ -54,8 +54,10 @@ func (s *Store) DeleteAll(ctx context.Context, keyPrefix string) error {
 }
 
 func (s *Store) sweep(ctx context.Context, n *node, keyPrefix string) error {
+	const count, keyBytes = 1000, 100
 	for cursor := "0"; ; {
-		r := s.doOne(ctx, laneWrite, op{kind: opCommand, node: n, args: []any{"scan", cursor, "match", keyPrefix + "*", "count", 1000}})
+		scan := []any{"scan", cursor, "match", keyPrefix + "*", "count", count}
+		r := s.doOne(ctx, laneWrite, op{kind: opCommand, node: n, args: scan, expect: count * keyBytes})
 		if r.err != nil {
 			return r.err
 		}
