@@ -137,44 +137,86 @@ func (b *copierBuilder) collect(c *copier, t reflect.Type, offset uintptr) {
 }
 
 func (b *copierBuilder) sliceCloner(t reflect.Type) func(sliceHeader) sliceHeader {
-	size := int(t.Elem().Size())
-	switch {
-	case t.Elem().Kind() == reflect.String:
-		return func(s sliceHeader) sliceHeader { return sliceHeader{cloneAs[string](s.data, s.len), s.len, s.len} }
-	case everyLeaf(t.Elem(), isScalar): // no pointers, so the collector need not know the type
-		return func(s sliceHeader) sliceHeader { return sliceHeader{cloneAs[byte](s.data, s.len*size), s.len, s.len} }
-	}
-	elem := b.copier(t.Elem())
+	size, elem, shallow := int(t.Elem().Size()), b.copier(t.Elem()), shallowCloner(t.Elem())
 	return func(s sliceHeader) sliceHeader {
-		clone := reflect.MakeSlice(t, s.len, s.len)
-		reflect.Copy(clone, reflect.SliceAt(t.Elem(), s.data, s.len))
-		data := clone.UnsafePointer()
-		for i := range s.len {
+		data := shallow(s.data, s.len)
+		for i := 0; i < s.len && len(elem.refs) > 0; i++ {
 			elem.detach(unsafe.Add(data, i*size))
 		}
 		return sliceHeader{data, s.len, s.len}
 	}
 }
 
-func cloneAs[T any](data unsafe.Pointer, n int) unsafe.Pointer {
-	return unsafe.Pointer(unsafe.SliceData(slices.Clone(unsafe.Slice((*T)(data), n))))
-}
-
 func (b *copierBuilder) pointerCloner(t reflect.Type) func(unsafe.Pointer) unsafe.Pointer {
-	elem := b.copier(t)
+	elem, shallow := b.copier(t), shallowCloner(t)
 	return func(p unsafe.Pointer) unsafe.Pointer {
-		clone := reflect.New(t)
-		clone.Elem().Set(reflect.NewAt(t, p).Elem())
-		elem.detach(clone.UnsafePointer())
-		return clone.UnsafePointer()
+		clone := shallow(p, 1)
+		elem.detach(clone)
+		return clone
 	}
 }
 
-func (b *copierBuilder) mapCloner(t reflect.Type) func(unsafe.Pointer) unsafe.Pointer {
-	if t.ConvertibleTo(reflect.TypeFor[map[string]string]()) {
-		return func(p unsafe.Pointer) unsafe.Pointer {
-			return reflect.ValueOf(maps.Clone(*(*map[string]string)(unsafe.Pointer(&p)))).UnsafePointer()
+// shallowCloner returns a function that copies n values of type t to new memory. It
+// needs reflection only where the collector must be told where the pointers are.
+func shallowCloner(t reflect.Type) func(data unsafe.Pointer, n int) unsafe.Pointer {
+	size, slice := int(t.Size()), reflect.SliceOf(t)
+	switch {
+	case t.Kind() == reflect.String:
+		return cloneAs[string]
+	case t.Kind() == reflect.Pointer:
+		return cloneAs[unsafe.Pointer]
+	case everyLeaf(t, isScalar):
+		return func(data unsafe.Pointer, n int) unsafe.Pointer { return cloneAs[byte](data, n*size) }
+	}
+	return func(data unsafe.Pointer, n int) unsafe.Pointer {
+		if n == 1 {
+			clone := reflect.New(t)
+			clone.Elem().Set(reflect.NewAt(t, data).Elem())
+			return clone.UnsafePointer()
 		}
+		// MakeSlice and SliceAt would each allocate a header.
+		from, to := sliceHeader{data, n, n}, sliceHeader{}
+		clone := reflect.NewAt(slice, unsafe.Pointer(&to)).Elem()
+		clone.Grow(max(n, 1)) // an empty slice must not become nil
+		clone.SetLen(n)
+		reflect.Copy(clone, reflect.NewAt(slice, unsafe.Pointer(&from)).Elem())
+		return to.data
+	}
+}
+
+func cloneAs[T any](data unsafe.Pointer, n int) unsafe.Pointer {
+	clone := make([]T, n)
+	copy(clone, unsafe.Slice((*T)(data), n))
+	return unsafe.Pointer(unsafe.SliceData(clone))
+}
+
+// commonMaps are cloned without hashing their keys again, which reflection cannot do.
+var commonMaps = map[reflect.Type]func(unsafe.Pointer) unsafe.Pointer{
+	reflect.TypeFor[map[string]string]():  cloneMap[string, string],
+	reflect.TypeFor[map[string]int]():     cloneMap[string, int],
+	reflect.TypeFor[map[string]int64]():   cloneMap[string, int64],
+	reflect.TypeFor[map[string]float64](): cloneMap[string, float64],
+	reflect.TypeFor[map[string]bool]():    cloneMap[string, bool],
+	reflect.TypeFor[map[int]int]():        cloneMap[int, int],
+	reflect.TypeFor[map[int64]int64]():    cloneMap[int64, int64],
+	reflect.TypeFor[map[int64]string]():   cloneMap[int64, string],
+	reflect.TypeFor[map[string][]string](): func(p unsafe.Pointer) unsafe.Pointer {
+		p = cloneMap[string, []string](p)
+		lists := *(*map[string][]string)(unsafe.Pointer(&p))
+		for key, list := range lists {
+			lists[key] = slices.Clip(slices.Clone(list))
+		}
+		return p
+	},
+}
+
+func cloneMap[K comparable, V any](p unsafe.Pointer) unsafe.Pointer {
+	return reflect.ValueOf(maps.Clone(*(*map[K]V)(unsafe.Pointer(&p)))).UnsafePointer()
+}
+
+func (b *copierBuilder) mapCloner(t reflect.Type) func(unsafe.Pointer) unsafe.Pointer {
+	if clone := commonMaps[reflect.MapOf(t.Key(), t.Elem())]; clone != nil {
+		return clone
 	}
 	keys, elems := b.copier(t.Key()), b.copier(t.Elem())
 	return func(p unsafe.Pointer) unsafe.Pointer {

@@ -39,6 +39,9 @@ type (
 		At       time.Time
 		Times    []time.Time
 		Labels   labels
+		Lists    map[string][]string
+		Counts   map[int64]int64
+		Pointers []*point
 		ByPoint  map[point][]string
 		ToSlice  *[]int
 		ToPtr    **string
