@@ -88,9 +88,9 @@ func (m *measurer) follow(v reflect.Value, depth int) {
 }
 
 // mapSize follows the runtime's layout: a header, and a power of two of slots, at
-// most 7/8 full, with a control byte each.
+// most 7/8 full, with a control byte each. A large key or element lies outside its slot.
 func mapSize(t reflect.Type, n int) int64 {
-	const header, group = 48, 8
+	const header, group, largestInSlot, pointer = 48, 8, 128, 8
 	if n == 0 {
 		return header
 	}
@@ -98,6 +98,14 @@ func mapSize(t reflect.Type, n int) int64 {
 	if n > group {
 		slots = 1 << bits.Len(uint(n*8/7-1))
 	}
-	slot := (int(t.Key().Size()+t.Elem().Size()) + t.Key().Align() - 1) &^ (t.Key().Align() - 1)
-	return header + Allocated(slots*(slot+1))
+	size, slot := int64(header), 0
+	for _, part := range []reflect.Type{t.Key(), t.Elem()} {
+		if bytes := int(part.Size()); bytes > largestInSlot {
+			size, slot = size+int64(n)*Allocated(bytes), slot+pointer
+		} else {
+			slot += bytes
+		}
+	}
+	slot = (slot + t.Key().Align() - 1) &^ (t.Key().Align() - 1)
+	return size + Allocated(slots*(slot+1))
 }

@@ -24,6 +24,7 @@ const (
 
 	countersPerEntry = 16
 	countersPerGhost = 4
+	cheapCounters    = 16 << 10  // these cost little beside policyFixedBytes
 	bytesPerCounter  = 5         // in ristretto's sketch and doorkeeper, and in ghosts
 	policyFixedBytes = 300 << 10 // ristretto's queues and shards
 )
@@ -168,7 +169,7 @@ func (s *Store) offerLocked(r resident, w weight, held int64) bool {
 func (s *Store) startPolicyLocked(entryBytes int64) {
 	// Later entries may be far smaller than the first ones, hence the floor.
 	wanted := max(countersPerEntry*(s.budget/entryBytes), s.budget/512)
-	affordable := s.budget / 8 / bytesPerCounter
+	affordable := max(s.budget/8/bytesPerCounter, cheapCounters)
 	counters := int64(1) << (bits.Len64(uint64(max(min(2*wanted, affordable), 64))) - 1) // as ristretto would round it
 	s.ghosts = make([]uint16, counters/countersPerGhost)
 	s.room = s.budget - s.budget/windowShare - min(policyFixedBytes+counters*bytesPerCounter, s.budget/6)
