@@ -62,10 +62,9 @@ func hitRatioScenarios() (scenarios []scenario) {
 	return scenarios
 }
 
-// tiercacheHitRatio finds by trial the budget that holds that many entries.
 func tiercacheHitRatio(trace []int32, entries int) float64 {
 	const base = 10_000_000 // so that all keys have names of one length
-	run := func(budget int64) (ratio, held float64) {
+	run := func(budget int64) (ratio float64, held int) {
 		client := got(tier.NewClient(tier.ClientConfig{L1MaxBytes: budget}))
 		defer func() { must(client.Close()) }()
 		cache := got(tier.New(client, tier.Config[int32, bool]{
@@ -76,11 +75,9 @@ func tiercacheHitRatio(trace []int32, entries int) float64 {
 		for _, key := range trace {
 			got(cache.Get(ctx, base+key))
 		}
-		return 100 * float64(cache.Stats().L1Hits) / float64(len(trace)), float64(client.Stats().L1Bytes / each)
+		return 100 * float64(cache.Stats().L1Hits) / float64(len(trace)), int(client.Stats().L1Bytes / each)
 	}
-	guess := int64(entries) * 400
-	_, held := run(guess)
-	ratio, _ := run(int64(float64(guess) * float64(entries) / held))
+	ratio, _ := run(fit(entries, func(budget int64) int { _, held := run(budget); return held }))
 	return ratio
 }
 

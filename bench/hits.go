@@ -153,6 +153,9 @@ func l2Hits(t *trial, d deployment, callers, batch int, delay time.Duration) {
 	if batch == 1 {
 		libraries = append(libraries, goRedisCache, goRedisCSC)
 	}
+	if batch == 1 && callers == 1 && delay == 0 {
+		libraries = append(libraries, handedOff)
+	}
 	var contenders []contender
 	var loads atomic.Int64
 	for _, library := range libraries {

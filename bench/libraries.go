@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -24,9 +23,10 @@ const (
 	rueidisAside    = "rueidisaside"
 	goRedisCache    = "go-redis-cache"
 	sturdy          = "sturdyc"
-	goRedisCSC      = "go-redis-csc" // go-redis's built-in client-side cache
-	otterOnly       = "otter"        // in-process only
-	bareRedis       = "bare-redis"   // GET and decode, with no cache in the process
+	goRedisCSC      = "go-redis-csc"    // go-redis's built-in client-side cache
+	otterOnly       = "otter"           // in-process only
+	bareRedis       = "bare-redis"      // GET and decode, with no cache in the process
+	handedOff       = "bare-handed-off" // the same on another goroutine, the least it takes to leave on time
 )
 
 const ttl = time.Hour
@@ -110,24 +110,43 @@ func open[K comparable](t *trial, library string, s setup[K]) instance[K] {
 		return openGoRedis(s, s.connect(t, func(o *redis.UniversalOptions) {
 			o.Protocol, o.ClientSideCacheConfig = 3, &redis.ClientSideCacheConfig{MaxEntries: s.entries}
 		}))
+	case handedOff:
+		return handOff(t, openGoRedis(s, s.connect(t)))
 	default:
 		return openGoRedis(s, s.connect(t))
 	}
 }
 
-// entryBytes is the share of tiercache's budget that one product takes.
-var entryBytes = sync.OnceValue(func() int64 {
-	client := got(tier.NewClient(tier.ClientConfig{}))
-	defer func() { must(client.Close()) }()
-	cache := got(tier.New(client, tier.Config[string, product]{Name: "p", TTL: ttl}))
-	key := strings.Repeat("k", 40)
-	must(cache.Set(ctx, key, newProduct("product:12345")))
-	return client.Stats().L1Bytes
-})
+var budgets = map[int]int64{}
+
+// budgetFor returns the L1MaxBytes that holds that many products.
+func budgetFor(entries int) int64 {
+	if budgets[entries] == 0 {
+		budgets[entries] = fit(entries, func(budget int64) (held int) {
+			client := got(tier.NewClient(tier.ClientConfig{L1MaxBytes: budget}))
+			defer func() { must(client.Close()) }()
+			cache := got(tier.New(client, tier.Config[string, product]{Name: "p", TTL: ttl}))
+			for _, key := range stringKeys(tiercache, 2*entries) {
+				must(cache.Set(ctx, key, newProduct(key)))
+			}
+			return 2*entries - int(client.Stats().L1Evictions)
+		})
+	}
+	return budgets[entries]
+}
+
+// fit finds by trial the budget with which an L1 ends up holding that many entries.
+func fit(entries int, try func(budget int64) (held int)) int64 {
+	budget := int64(entries) * 400
+	for range 2 {
+		budget = budget * int64(entries) / int64(try(budget))
+	}
+	return budget
+}
 
 func openTiercache[K comparable](t *trial, s setup[K], noCopy bool) (*tier.Client, *tier.Cache[K, product]) {
 	client := got(tier.NewClient(tier.ClientConfig{
-		Redis: s.connect(t), Prefix: s.prefix, L1MaxBytes: int64(s.entries) * entryBytes(), Logger: slog.New(slog.DiscardHandler),
+		Redis: s.connect(t), Prefix: s.prefix, L1MaxBytes: budgetFor(s.entries), Logger: slog.New(slog.DiscardHandler),
 	}))
 	t.Cleanup(func() { must(client.Close()) })
 	cfg := tier.Config[K, product]{
@@ -159,7 +178,7 @@ func spellAll[K any](keys []K, spell func(K) string) []string {
 // letter starts the keys of one library, so that libraries keep apart in Redis
 // without paying for a prefix on each hit.
 func letter(library string) string {
-	libraries := []string{tiercache, tiercacheShared, rueidisAside, goRedisCache, sturdy, goRedisCSC, otterOnly, bareRedis}
+	libraries := []string{tiercache, tiercacheShared, rueidisAside, goRedisCache, sturdy, goRedisCSC, otterOnly, bareRedis, handedOff}
 	return string(rune('a' + slices.Index(libraries, library)))
 }
 

@@ -169,3 +169,18 @@ func openGoRedis[K comparable](s setup[K], rdb redis.UniversalClient) instance[K
 		},
 	}
 }
+
+// handOff serves reads, one at a time, on a goroutine of their own.
+func handOff[K comparable](t *trial, cache instance[K]) instance[K] {
+	keys, products := make(chan K, 1), make(chan product, 1)
+	t.Cleanup(func() { close(keys) })
+	go func() {
+		for key := range keys {
+			products <- got(cache.get(key))
+		}
+	}()
+	return instance[K]{get: func(key K) (product, error) {
+		keys <- key
+		return <-products, nil
+	}}
+}

@@ -41,9 +41,23 @@ func (s *service) replay() {
 	})
 }
 
+func isWrite(n int) bool { return n%101 == 0 }
+
+// loadsInOrder is what a perfect cache loads if it serves some requests one by one.
+func loadsInOrder(trace []int32, outdated map[int32]bool, first, count int) (loads int) {
+	for n := first; n < first+count; n++ {
+		key := trace[n%len(trace)]
+		if !isWrite(n) && outdated[key] {
+			loads++
+		}
+		outdated[key] = isWrite(n)
+	}
+	return loads
+}
+
 func (s *service) request(n int) {
 	cache, key := s.instances[n%len(s.instances)], s.keys[s.trace[n%len(s.trace)]]
-	if n%101 == 0 {
+	if isWrite(n) {
 		must(cache.invalidate(key))
 	} else {
 		got(cache.get(key))
@@ -72,8 +86,10 @@ func serviceScenarios(d deployment) []scenario {
 	}}}
 	for _, rate := range []int{50_000, 100_000} {
 		scenarios = append(scenarios, scenario{fmt.Sprintf("Service/%s/%dk-a-second", name, rate/1000), func(t *trial) {
-			services := both(t)
+			services, outdated := both(t), map[int32]bool{}
+			loadsInOrder(trace, outdated, 0, len(trace))
 			for round := range *rounds {
+				t.report("in-order", float64(loadsInOrder(trace, outdated, round*rate, rate)), "loads")
 				for _, s := range services {
 					runtime.GC()
 					s.loads.Store(0)

@@ -118,7 +118,9 @@ func (s *Store) admit(r resident) {
 		s.release(r)
 		return
 	}
-	s.policy.Get(w.id) // the miss that led here counts as a use
+	if s.policy != nil && s.hauntsLocked(w.id) {
+		s.policy.Get(w.id) // the miss that led here is a second use
+	}
 	if s.epochBytes += w.bytes; s.epochBytes > s.budget/epochsPerTurnover {
 		s.epochBytes = 0
 		s.epoch.Add(2)
@@ -141,13 +143,22 @@ func (s *Store) promoteOldestLocked() {
 	s.windowBytes -= w.bytes
 
 	// A key that has been used only once is not worth an eviction.
-	ghost, mark := &s.ghosts[w.id%uint64(len(s.ghosts))], uint16(w.id>>48)|1
 	bytes := s.bytes.Load()
-	worthy := *ghost == mark || r.wasHit() || bytes-s.windowBytes <= s.room
+	worthy := s.hauntsLocked(w.id) || r.wasHit() || bytes-s.windowBytes <= s.room
+	ghost, mark := s.ghostLocked(w.id)
 	*ghost = mark
 	if !worthy || !r.present() || !s.offerLocked(r, w, bytes-w.bytes-s.windowBytes) {
 		s.release(r)
 	}
+}
+
+func (s *Store) ghostLocked(id uint64) (ghost *uint16, mark uint16) {
+	return &s.ghosts[id&uint64(len(s.ghosts)-1)], uint16(id>>48) | 1
+}
+
+func (s *Store) hauntsLocked(id uint64) bool {
+	ghost, mark := s.ghostLocked(id)
+	return *ghost == mark
 }
 
 // offerLocked reports whether the policy, which holds about held bytes, has taken r.

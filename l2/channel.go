@@ -21,7 +21,7 @@ func (s *Store) Announce(ctx context.Context, bodies []string) error {
 	for i, body := range bodies {
 		ops[i] = op{kind: opScript, key: s.head, script: announceScript, args: []any{freshRandom{}, s.channel, body}}
 	}
-	err := s.do(ctx, laneControl, ops)
+	err := s.do(ctx, laneWrite, ops)
 	for i := 0; err == nil && i < len(ops); i++ {
 		err = ops[i].err
 	}
@@ -30,7 +30,7 @@ func (s *Store) Announce(ctx context.Context, bodies []string) error {
 
 // Notify publishes a payload outside the chain, where a loss goes unnoticed.
 func (s *Store) Notify(payload string) {
-	s.doOne(context.Background(), laneControl, op{kind: opCommand, key: s.head, args: []any{"publish", s.channel, payload}})
+	s.doOne(context.Background(), laneWrite, op{kind: opCommand, key: s.head, args: []any{"publish", s.channel, payload}})
 }
 
 // Listen subscribes to the channel on a connection of its own. It calls
