@@ -11,9 +11,13 @@ MODULES := . contrib/otel contrib/prometheus contrib/protobuf docs/catalogue
 
 .PHONY: test lint check-install soak mutants fuzz bench redis prometheus
 
-# One package at a time, since several tests check how long a read was held up.
+# Packages are compiled side by side, but run one at a time, since several tests check how
+# long a read was held up. `make lint` does the vetting.
 test: redis prometheus
-	@set -e; for m in $(MODULES); do go -C $$m test -race -count=1 -p 1 -parallel 4 -timeout 9m ./...; done
+	@set -e; for m in $(MODULES); do \
+		go -C $$m list -race -test -export ./... >/dev/null; \
+		go -C $$m test -race -vet=off -count=1 -p 1 -parallel 4 -timeout 9m ./...; \
+	done
 	go test -count=1 ./l1
 
 lint: $(GOLANGCI_LINT)

@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/tiercache/tiercache/internal/harness"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l2"
@@ -126,38 +127,30 @@ func onZipf[K any](b *testing.B, key func(int64) K, read func(K) bool) {
 	b.ReportAllocs()
 	b.ResetTimer()
 	// RunParallel's counters share a cache line, which costs a tenth of a hit.
-	var wg sync.WaitGroup
-	for range runtime.GOMAXPROCS(0) {
-		wg.Go(func() {
-			first := rand.IntN(zipfLength)
-			for n := range b.N/runtime.GOMAXPROCS(0) + 1 {
-				if !read(keys[uint(first+n)%zipfLength]) {
-					b.Error("a read failed")
-					return
-				}
+	harness.Together(runtime.GOMAXPROCS(0), func(int) {
+		first := rand.IntN(zipfLength)
+		for n := range b.N/runtime.GOMAXPROCS(0) + 1 {
+			if !read(keys[uint(first+n)%zipfLength]) {
+				b.Error("a read failed")
+				return
 			}
-		})
-	}
-	wg.Wait()
+		}
+	})
 }
 
 // withCallers shares b.N calls among goroutines. Each call has its own number.
 func withCallers(b *testing.B, callers int, call func(n int64) error) {
 	var next atomic.Int64
-	var wg sync.WaitGroup
 	b.ReportAllocs()
 	b.ResetTimer()
-	for range callers {
-		wg.Go(func() {
-			for n := next.Add(1); n <= int64(b.N); n = next.Add(1) {
-				if err := call(n); err != nil {
-					b.Error(err)
-					return
-				}
+	harness.Together(callers, func(int) {
+		for n := next.Add(1); n <= int64(b.N); n = next.Add(1) {
+			if err := call(n); err != nil {
+				b.Error(err)
+				return
 			}
-		})
-	}
-	wg.Wait()
+		}
+	})
 	b.StopTimer()
 }
 

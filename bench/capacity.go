@@ -7,11 +7,11 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime"
 
 	"github.com/maypok86/otter/v2"
 	"github.com/ulikunitz/xz"
 
+	"github.com/tiercache/tiercache/internal/harness"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -96,20 +96,12 @@ func otterHitRatio(trace []int32, entries int) float64 {
 	return 100 * float64(hits) / float64(len(trace))
 }
 
-func heapInUse() float64 {
-	var m runtime.MemStats
-	runtime.GC()
-	runtime.GC()
-	runtime.ReadMemStats(&m)
-	return float64(m.HeapAlloc)
-}
-
 // memoryScenarios put ten times what fits into the default budget.
 func memoryScenarios() (scenarios []scenario) {
 	const budget = 64 << 20
 	for _, size := range []int{16, 1 << 10, 1 << 20} {
 		scenarios = append(scenarios, scenario{fmt.Sprintf("Memory/%d-byte-values", size), func(t *trial) {
-			value, before := make([]byte, size), heapInUse()
+			value, before := make([]byte, size), harness.HeapInUse()
 			client := got(tier.NewClient(tier.ClientConfig{}))
 			defer func() { must(client.Close()) }()
 			cache := got(tier.New(client, tier.Config[int, []byte]{Name: "c", TTL: ttl}))
@@ -117,7 +109,7 @@ func memoryScenarios() (scenarios []scenario) {
 			for key := range puts {
 				must(cache.Set(ctx, key, value))
 			}
-			heap := heapInUse() - before
+			heap := float64(harness.HeapInUse() - before)
 			t.report(tiercache, 100*heap/budget, "%-of-budget")
 			if size == 16 {
 				held := puts - int(client.Stats().L1Evictions)

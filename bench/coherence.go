@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tiercache/tiercache/internal/harness"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -62,7 +63,7 @@ func publishThroughput(t *trial, d deployment) {
 	keys := stringKeys(tiercache, 100_000)
 	for range *rounds {
 		want, start := heard()+uint64(len(keys)), time.Now()
-		together(2, func(half int) {
+		harness.Together(2, func(half int) {
 			for i := half * 1000; i < len(keys); i += 2000 {
 				must(writer.Publish(ctx, keys[i:i+1000]...))
 			}
@@ -135,7 +136,7 @@ func stampede(t *trial, d deployment) {
 			}))
 		}
 		for _, key := range stringKeys(library, *rounds) {
-			together(5000, func(i int) { got(instances[i%8].get(key)) })
+			harness.Together(5000, func(i int) { got(instances[i%8].get(key)) })
 			t.report(library, float64(time.Since(*loaded.Load())), "ns")
 			t.report(library, float64(loads.Swap(0)), "loads")
 		}

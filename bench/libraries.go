@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/faultproxy"
+	"github.com/tiercache/tiercache/internal/harness"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tier"
 )
@@ -195,7 +196,7 @@ func asIs(key string) string { return key }
 // warm reads every key, and waits for the libraries that store in the background.
 func warm[K comparable](cache instance[K], keys []K) {
 	const callers = 64
-	together(callers, func(first int) {
+	harness.Together(callers, func(first int) {
 		for i := first; i < len(keys); i += callers {
 			got(cache.get(keys[i]))
 		}

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/tiercache/tiercache/internal/harness"
 )
 
 // A service is four instances of one library, in front of a source that takes 2 ms.
@@ -34,7 +36,7 @@ func newService(t *trial, d deployment, library string, trace []int32) *service 
 // replay serves the whole trace, with 256 callers.
 func (s *service) replay() {
 	var next atomic.Int64
-	together(256, func(int) {
+	harness.Together(256, func(int) {
 		for n := int(next.Add(1)); n < len(s.trace); n = int(next.Add(1)) {
 			s.request(n)
 		}

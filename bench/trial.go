@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/harness"
 	"github.com/tiercache/tiercache/internal/redistest"
 )
 
@@ -55,32 +55,19 @@ func (t *trial) race(callers, stride int, contenders []contender) {
 		for i, c := range contenders {
 			runtime.GC()
 			var stop atomic.Bool
-			var wg sync.WaitGroup
 			before, start := counts[i].Load(), time.Now()
-			for range callers {
-				wg.Go(func() {
-					for !stop.Load() {
-						end := int(counts[i].Add(int64(stride)))
-						for n := end - stride; n < end; n++ {
-							c.do(n)
-						}
+			time.AfterFunc(*slice, func() { stop.Store(true) })
+			harness.Together(callers, func(int) {
+				for !stop.Load() {
+					end := int(counts[i].Add(int64(stride)))
+					for n := end - stride; n < end; n++ {
+						c.do(n)
 					}
-				})
-			}
-			time.Sleep(*slice)
-			stop.Store(true)
-			wg.Wait()
+				}
+			})
 			if round >= 0 {
 				t.report(c.library, float64(time.Since(start))/float64(counts[i].Load()-before), "ns/op")
 			}
 		}
 	}
-}
-
-func together(count int, work func(i int)) {
-	var wg sync.WaitGroup
-	for i := range count {
-		wg.Go(func() { work(i) })
-	}
-	wg.Wait()
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/harness"
 )
 
 func seeded(seed byte) *rand.ChaCha8 { return rand.NewChaCha8([32]byte{seed}) }
@@ -175,27 +176,19 @@ func TestCopiesAllocateOnlyWhatTheTypeNeeds(t *testing.T) {
 	assert.InDelta(t, 2, testing.AllocsPerRun(100, func() { getSlices() }), 0)
 }
 
-func heapInUse() int64 {
-	var m runtime.MemStats
-	runtime.GC()
-	runtime.GC()
-	runtime.ReadMemStats(&m)
-	return int64(m.HeapAlloc)
-}
-
 func checkEstimate[V any](t *testing.T, name string, v V) {
 	typ := examine[V](t, codec.Msgpack)
 	payload, err := typ.Encode(v)
 	require.NoError(t, err)
 	stored := make([]codec.Stored[V], max(16, 2<<20/(len(payload)+100)))
 	var estimate int64
-	before := heapInUse()
+	before := harness.HeapInUse()
 	for i := range stored {
 		size, err := typ.Decode(strings.Clone(payload), &stored[i])
 		require.NoError(t, err)
 		estimate += size
 	}
-	assert.InEpsilon(t, heapInUse()-before, estimate, 0.15, name)
+	assert.InEpsilon(t, harness.HeapInUse()-before, estimate, 0.15, name)
 	runtime.KeepAlive(stored)
 	runtime.KeepAlive(payload)
 	runtime.KeepAlive(v)

@@ -42,6 +42,7 @@ type Cache[K comparable, V any] struct {
 	// flights holds each key's current flight. Only that one may be joined, or may
 	// put its result in L1: to remove a flight is to fence it.
 	flights map[string]*flight[K, V]
+	hadMany bool // flights has grown large
 }
 
 // New adds a cache to a Client. An error names the field that is at fault.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tiercache/tiercache/codec"
 	"github.com/tiercache/tiercache/internal/faultproxy"
+	"github.com/tiercache/tiercache/internal/harness"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tier"
 )
@@ -32,7 +33,7 @@ func TestACancelledCallerFailsNoOneElse(t *testing.T) {
 	cancelFirst, first := n.cancellableGet("k")
 	receive(t, held)
 	cancelFollower, follower := n.cancellableGet("k")
-	others := async(t, func() bool { together(48, func(int) { assert.Equal(t, 1, n.version("k")) }); return true })
+	others := async(t, func() bool { harness.Together(48, func(int) { assert.Equal(t, 1, n.version("k")) }); return true })
 	n.awaitJoiners(49)
 
 	cancelFirst()
@@ -99,7 +100,7 @@ func TestALoaderThatCrashesIsAnError(t *testing.T) {
 		n := r.node()
 		_, release := r.hold(crash)
 		all := async(t, func() bool {
-			together(10, func(int) {
+			harness.Together(10, func(int) {
 				if err := n.err("k"); assert.ErrorContains(t, err, want) && want != "Goexit" {
 					assert.ErrorContains(t, err, "caller_test.go", "the stack")
 				}
@@ -195,7 +196,7 @@ func TestAHungSourceGetsAtMostMaxLoadsCalls(t *testing.T) {
 	inProcess(t, func(t *testing.T, r *rig, n *node) {
 		r.always(taking(time.Minute)) // it ignores its context
 		assert.Equal(t, 30*time.Second, timed(func() {
-			together(100, func(i int) {
+			harness.Together(100, func(i int) {
 				err := n.err(fmt.Sprint(i))
 				assert.ErrorIs(t, err, context.DeadlineExceeded)
 				assert.ErrorContains(t, err, "LoadTimeout")
@@ -306,7 +307,7 @@ func TestLoadersThatCallGetDoNotDeadlock(t *testing.T) {
 			nodes[i] = r.node(nesting(r, func() *node { return nodes[i] }))
 		}
 		// The inner keys are also asked for directly, and queue behind their dependants.
-		together(120, func(i int) { nodes[i%2].version([]string{"a>b>", "b>", ""}[i/40] + fmt.Sprint(i%40/2)) })
+		harness.Together(120, func(i int) { nodes[i%2].version([]string{"a>b>", "b>", ""}[i/40] + fmt.Sprint(i%40/2)) })
 	})
 	t.Run("two caches that need each other", func(t *testing.T) {
 		r := newRig(t, nil)
@@ -315,7 +316,7 @@ func TestLoadersThatCallGetDoNotDeadlock(t *testing.T) {
 		for i := range nodes {
 			nodes[i] = r.node(nesting(r, func() *node { return nodes[1-i] }))
 		}
-		together(40, func(i int) { nodes[i%2].version(fmt.Sprint("a>", i)) })
+		harness.Together(40, func(i int) { nodes[i%2].version(fmt.Sprint("a>", i)) })
 	})
 }
 
@@ -325,7 +326,7 @@ func TestALoadThatIsWaitedForBorrowsTheWaitersSlot(t *testing.T) {
 		var n *node
 		n = r.node(nesting(r, func() *node { return n }))
 		r.always(taking(time.Second))
-		together(3, func(i int) {
+		harness.Together(3, func(i int) {
 			time.Sleep(time.Duration(i) * time.Millisecond) // "k" comes last, and finds no slot
 			n.version([]string{"a>k", "b>k", "k"}[i])
 		})
@@ -339,7 +340,7 @@ func TestAnInnerCacheKeepsItsOwnLimit(t *testing.T) {
 		inner.always(taking(time.Second))
 		leaf := inner.node(cacheWith(func(c *rowConfig) { c.MaxLoads = 1 }))
 		n := outer.node(nesting(outer, func() *node { return leaf }))
-		together(6, func(i int) { n.version(fmt.Sprint("a>", i)) })
+		harness.Together(6, func(i int) { n.version(fmt.Sprint("a>", i)) })
 		assert.Equal(t, 1, inner.mostAtOnce())
 	})
 }

@@ -134,7 +134,7 @@ func (c *Cache[K, V]) landLocked(f *flight[K, V], o outcome[K, V]) (current bool
 		c.seal(o.entry, o.asOf, f.tagMark)
 	}
 	if current {
-		delete(c.flights, f.name)
+		c.forgetLocked(f.name)
 		if o.fenced || o.unstored {
 			c.table.Drop(f.name)
 		} else if o.entry != nil {
@@ -188,7 +188,16 @@ func (c *Cache[K, V]) invalidateAll() {
 
 func (c *Cache[K, V]) fenceLocked(name string) {
 	c.flights[name].pokeLocked() // the lease that it waits for may have been deleted
+	c.forgetLocked(name)
+}
+
+func (c *Cache[K, V]) forgetLocked(name string) {
+	const many = 4096
+	c.hadMany = c.hadMany || len(c.flights) > many
 	delete(c.flights, name)
+	if c.hadMany && len(c.flights) == 0 {
+		c.flights, c.hadMany = map[string]*flight[K, V]{}, false // a map never shrinks
+	}
 }
 
 func (c *Cache[K, V]) released(names []string) {

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tiercache/tiercache/internal/faultproxy"
+	"github.com/tiercache/tiercache/internal/harness"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tier"
@@ -50,7 +51,7 @@ func TestStampedeLoadsOnce(t *testing.T) {
 	}
 	_, release := r.hold()
 	all := async(t, func() bool {
-		together(callers, func(i int) { assert.Equal(t, 1, nodes[i%len(nodes)].version("k")) })
+		harness.Together(callers, func(i int) { assert.Equal(t, 1, nodes[i%len(nodes)].version("k")) })
 		return true
 	})
 	eventually(t, "everyone to wait", func() bool {
@@ -102,7 +103,7 @@ func TestAHotKeyIsRefreshedOncePerLifeWithNoWait(t *testing.T) {
 	r.always(taking(100 * time.Millisecond))
 	nodes, end := r.nodes(4), in(10*time.Second)
 	var waited atomic.Int64
-	together(len(nodes), func(i int) {
+	harness.Together(len(nodes), func(i int) {
 		nodes[i].version("k")
 		for time.Now().Before(end) {
 			for range 20 {
@@ -124,7 +125,7 @@ func TestASlowLoadKeepsItsLease(t *testing.T) {
 	r := onCluster(t, tagged)
 	r.always(taking(5 * time.Second))
 	nodes := r.nodes(3)
-	together(len(nodes), func(i int) { assert.Equal(t, 1, nodes[i].version("k")) })
+	harness.Together(len(nodes), func(i int) { assert.Equal(t, 1, nodes[i].version("k")) })
 	assert.Equal(t, 1, r.loadsOf("k"))
 }
 
@@ -167,14 +168,14 @@ func TestOverlappingBatchesLoadNoRowTwice(t *testing.T) {
 	test := func(t *testing.T, r *rig, nodes []*node) {
 		r.always(taking(5 * time.Millisecond))
 		keys := keysLike("k%d", 300)
-		together(40, func(i int) {
+		harness.Together(40, func(i int) {
 			n, random := nodes[i%len(nodes)], rand.New(rand.NewPCG(uint64(i), 0))
 			var batch []string
 			for _, k := range random.Perm(len(keys))[:60] {
 				batch = append(batch, keys[k])
 			}
 			if i%5 == 0 {
-				together(len(batch), func(k int) { n.version(batch[k]) })
+				harness.Together(len(batch), func(k int) { n.version(batch[k]) })
 				return
 			}
 			rows, err := n.GetMany(ctx, batch)
@@ -202,7 +203,7 @@ func TestAFailingSourceDoesNotPutProcessesInSingleFile(t *testing.T) {
 		rest = append(rest, release)
 	}
 	all := async(t, func() bool {
-		together(len(nodes), func(i int) { assert.ErrorIs(t, nodes[i].err("k"), broken) })
+		harness.Together(len(nodes), func(i int) { assert.ErrorIs(t, nodes[i].err("k"), broken) })
 		return true
 	})
 	eventually(t, "seven to wait", func() bool {

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tiercache/tiercache/internal/faultproxy"
+	"github.com/tiercache/tiercache/internal/harness"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/tier"
@@ -63,7 +64,7 @@ func TestColdReadsDuringAnOutage(t *testing.T) {
 		n := r.node(tagged)
 		n.version("warm")
 		begin()
-		together(4, func(i int) {
+		harness.Together(4, func(i int) {
 			for k := 0; n.client.Stats().OpenBreakers == 0; k++ {
 				read := []func(string) int{n.version, n.batchVersion}[i%2]
 				assert.Less(t, timed(func() { assert.Equal(t, 1, read(fmt.Sprint(i, "/", k))) }), redisTimeout+slack)
@@ -78,7 +79,7 @@ func TestColdReadsDuringAnOutage(t *testing.T) {
 
 		_, release := r.hold()
 		joined := n.Stats().Coalesced
-		callers := async(t, func() bool { together(50, func(int) { n.version("shared") }); return true })
+		callers := async(t, func() bool { harness.Together(50, func(int) { n.version("shared") }); return true })
 		n.awaitJoiners(joined + 49)
 		release()
 		callers()
@@ -178,12 +179,12 @@ func TestGoroutinesAndMemoryStayBoundedWhileRedisIsFrozen(t *testing.T) {
 	var next atomic.Int64
 	hammer := func() (goroutines int, heap int64) {
 		end := in(2 * time.Second)
-		together(50, func(int) {
+		harness.Together(50, func(int) {
 			for time.Now().Before(end) {
 				n.version(fmt.Sprint(next.Add(1)))
 			}
 		})
-		return len(libraryGoroutines()), heapInUse()
+		return len(libraryGoroutines()), harness.HeapInUse()
 	}
 	_, before := hammer()
 	goroutines, after := hammer()
@@ -320,7 +321,7 @@ func TestAProcessShortOfCPUDoesNotTurnOnItsSource(t *testing.T) {
 			}
 		}()
 	}
-	slowLoad := async(t, func() bool { together(2, func(i int) { []*node{a, b}[i].version("slow") }); return true })
+	slowLoad := async(t, func() bool { harness.Together(2, func(i int) { []*node{a, b}[i].version("slow") }); return true })
 	for i, end := 0, in(4*time.Second); time.Now().Before(end); i++ {
 		a.version(keys[i%len(keys)])
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tiercache/tiercache/internal/harness"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tier"
 )
@@ -51,7 +52,7 @@ func runChild() {
 			return
 		}
 		versions := make(chan int, callers)
-		together(callers, func(int) {
+		harness.Together(callers, func(int) {
 			r, _ := cache.Get(ctx, key) // an error shows as version 0
 			versions <- r.Version
 		})
@@ -122,7 +123,7 @@ func TestWaitersGoOnWhenTheHolderIsKilled(t *testing.T) {
 	holder := r.child().get("k", 1, time.Hour)
 	eventually(t, "the holder to load", func() bool { return r.childLoads() == "1" })
 	waiters := async(t, func() time.Time {
-		together(len(nodes), func(i int) { assert.Equal(t, 1, nodes[i].version("k")) })
+		harness.Together(len(nodes), func(i int) { assert.Equal(t, 1, nodes[i].version("k")) })
 		return time.Now()
 	})
 	require.NoError(t, holder.Kill())

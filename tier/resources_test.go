@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tiercache/tiercache/internal/faultproxy"
+	"github.com/tiercache/tiercache/internal/harness"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tier"
 )
@@ -26,14 +27,6 @@ func totalAllocated() uint64 {
 	var m runtime.MemStats
 	runtime.ReadMemStats(&m)
 	return m.TotalAlloc
-}
-
-func heapInUse() int64 {
-	var m runtime.MemStats
-	runtime.GC()
-	runtime.GC()
-	runtime.ReadMemStats(&m)
-	return int64(m.HeapAlloc)
 }
 
 // libraryGoroutines returns the stacks of the goroutines that the library started.
@@ -85,6 +78,37 @@ func hitAllocations[K comparable, V any](t *testing.T, client *tier.Client, cfg 
 	))
 }
 
+func TestAnL2HitAllocatesLittle(t *testing.T) {
+	client, err := tier.NewClient(tier.ClientConfig{
+		Redis: redistest.Connect(t, redistest.SharedServer()), Prefix: redistest.Prefix(), L1MaxBytes: 1 << 10, RedisTimeout: patience,
+	})
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, client.Close()) }()
+	cache, err := tier.New(client, rowConfig{Name: "row", TTL: time.Hour, LoadMany: newSource().loadMany})
+	require.NoError(t, err)
+	keys, n := keysLike("%d", 200), 0
+	getMany := func() { _, _ = cache.GetMany(ctx, keys) }
+	getMany()
+
+	// For each key: its Redis name, the reply, the entry, its strings, its slice, the
+	// caller's copy of that, and a place in so small an L1. The race detector adds nearly
+	// one, since it makes pools lose a quarter.
+	assert.Less(t, testing.AllocsPerRun(20, getMany)/float64(len(keys)), 8.2)
+	// go-redis adds about eight for each exchange.
+	assert.LessOrEqual(t, testing.AllocsPerRun(len(keys), func() { n++; get(t, cache, keys[n%len(keys)]) }), 20.0)
+	assert.Greater(t, cache.Stats().L2Hits, uint64(21*len(keys)))
+}
+
+func TestAHugeBatchLeavesNothingBehind(t *testing.T) {
+	n := newRig(t, nil, budget(1<<10), cacheWith(func(c *rowConfig) {
+		c.LoadMany = func(context.Context, []string) (map[string]row, error) { return nil, nil }
+	})).node()
+	before := harness.HeapInUse()
+	_, err := n.GetMany(ctx, keysLike("%d", 60_000))
+	require.NoError(t, err)
+	eventually(t, "the heap to shrink", func() bool { return harness.HeapInUse()-before < 1<<20 })
+}
+
 func byteCache(t *testing.T, client *tier.Client, name string, size int) *tier.Cache[int, []byte] {
 	value := make([]byte, size)
 	cache, err := tier.New(client, tier.Config[int, []byte]{
@@ -102,13 +126,13 @@ func budget(bytes int64) option {
 func TestTheHeapKeepsToTheBudget(t *testing.T) {
 	for size, limit := range map[int]int64{16: 4 << 20, 1000: 8 << 20, 40 << 10: 16 << 20, 1 << 20: 32 << 20} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
-			before := heapInUse()
+			before := harness.HeapInUse()
 			client := newRig(t, nil, budget(limit)).node().client
 			caches := []*tier.Cache[int, []byte]{byteCache(t, client, "a", size), byteCache(t, client, "b", size)}
 			for key := range 10 * int(limit) / (size + 400) {
 				require.NoError(t, caches[key%2].Set(ctx, key, make([]byte, size)))
 			}
-			ratio := float64(heapInUse()-before) / float64(limit)
+			ratio := float64(harness.HeapInUse()-before) / float64(limit)
 			t.Logf("heap is %.2f of the budget", ratio)
 			assert.InDelta(t, 1, ratio, 0.2)
 			assert.Positive(t, client.Stats().L1Evictions)
@@ -142,7 +166,7 @@ func TestUniqueKeysAndTagsLeaveNothingBehind(t *testing.T) {
 		a.publish(keys...)
 		require.NoError(t, a.client.PublishTags(ctx, keys...))
 		b.awaitInvalidations(uint64(n+1) * 8000)
-		return heapInUse()
+		return harness.HeapInUse()
 	}
 	// The least of two rounds, since connections and their buffers come and go.
 	round(0)
@@ -157,15 +181,15 @@ func TestUniqueKeysAndTagsLeaveNothingBehind(t *testing.T) {
 
 func TestAnIdleClientIsSmall(t *testing.T) {
 	server := redistest.Start(t)
-	rdb, before := redistest.Connect(t, server), heapInUse()
+	rdb, before := redistest.Connect(t, server), harness.HeapInUse()
 	client, err := tier.NewClient(tier.ClientConfig{Redis: rdb, Prefix: "idle"})
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, client.Close()) }()
 	for i := range 50 {
 		get(t, byteCache(t, client, fmt.Sprint(i), 16), 1)
 	}
-	t.Log("bytes:", heapInUse()-before)
-	assert.Less(t, heapInUse()-before, int64(2<<20))
+	t.Log("bytes:", harness.HeapInUse()-before)
+	assert.Less(t, harness.HeapInUse()-before, int64(2<<20))
 	assert.Equal(t, 1, strings.Count(server.Do("client", "list", "type", "pubsub").(string), "\n"))
 }
 
@@ -182,7 +206,7 @@ func TestCloseEndsLoadsAndReleasesTheirLeases(t *testing.T) {
 
 	require.NoError(t, b.client.Close())
 	assert.ErrorIs(t, waiting(), tier.ErrClosed)
-	together(2, func(int) { assert.NoError(t, a.client.Close()) })
+	harness.Together(2, func(int) { assert.NoError(t, a.client.Close()) })
 	assert.ErrorIs(t, loading(), tier.ErrClosed)
 	assert.False(t, r.inL2("k"))
 	close(release)
@@ -221,7 +245,7 @@ func TestCloseInTheMiddleOfEverything(t *testing.T) {
 			n := r.node(tagged, ttl(5*time.Millisecond), budget(16<<10))
 			var rounds atomic.Int64
 			callers := async(t, func() bool {
-				together(8, func(i int) {
+				harness.Together(8, func(i int) {
 					for closed := false; !closed; rounds.Add(1) {
 						for _, err := range n.everyCall(fmt.Sprint(i % 3)) {
 							if closed = errors.Is(err, tier.ErrClosed); !closed && !errors.Is(err, tier.ErrQueued) {
@@ -236,7 +260,7 @@ func TestCloseInTheMiddleOfEverything(t *testing.T) {
 			if fault != nil {
 				fault(n)
 			}
-			assert.Less(t, timed(func() { together(2, func(int) { _ = n.client.Close() }) }), 3*time.Second)
+			assert.Less(t, timed(func() { harness.Together(2, func(int) { _ = n.client.Close() }) }), 3*time.Second)
 			callers()
 			n.proxy.Cut(faultproxy.All) // go-redis would wait out its own timeout
 			requireNoLeak(t)

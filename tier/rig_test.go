@@ -370,14 +370,6 @@ func receive[T any](t *testing.T, c <-chan T) (v T) {
 	return v
 }
 
-func together(count int, work func(i int)) {
-	var wg sync.WaitGroup
-	for i := range count {
-		wg.Go(func() { work(i) })
-	}
-	wg.Wait()
-}
-
 func timed(work func()) time.Duration {
 	start := time.Now()
 	work()

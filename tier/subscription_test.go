@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tiercache/tiercache/internal/faultproxy"
+	"github.com/tiercache/tiercache/internal/harness"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/tier"
 )
@@ -91,9 +92,9 @@ func TestItRecoversWhenOnlyTheOldConnectionsAreDead(t *testing.T) {
 	redistest.OnBoth(t, func(t *testing.T, d redistest.Deployment) {
 		r := newRig(t, d)
 		a, b := r.node(), r.node()
-		together(20, func(i int) { b.batchVersion(fmt.Sprint(i)) })
+		harness.Together(20, func(i int) { b.batchVersion(fmt.Sprint(i)) })
 		// The application has used its whole pool, too.
-		together(20, func(int) { b.rdb.Do(ctx, "blpop", r.headKey()+"list", 0.3) })
+		harness.Together(20, func(int) { b.rdb.Do(ctx, "blpop", r.headKey()+"list", 0.3) })
 		b.version("k")
 		b.proxy.BlackHole(b.proxy.Existing(faultproxy.All))
 		r.recovers(a, b)
@@ -144,7 +145,7 @@ func TestSteadyWritesNeverEmptyL1(t *testing.T) {
 	r := onCluster(t)
 	nodes, end := r.nodes(3), in(2*maxStaleness)
 	nodes[0].version("untouched")
-	together(12, func(i int) {
+	harness.Together(12, func(i int) {
 		for time.Now().Before(end) {
 			nodes[i%3].publish(fmt.Sprint(i))
 		}
@@ -194,7 +195,7 @@ func TestFlappingUnderWritesKeepsNothingOld(t *testing.T) {
 	r := onCluster(t, budget(64<<10))
 	a, b, keys := r.node(), r.node(), keysLike("%d", 200)
 	for round := range 5 {
-		together(3, func(i int) {
+		harness.Together(3, func(i int) {
 			for _, key := range keys {
 				if i == 0 {
 					r.bump(key)

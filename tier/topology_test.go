@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tiercache/tiercache/internal/harness"
 	"github.com/tiercache/tiercache/internal/redistest"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tier"
@@ -52,7 +53,7 @@ func TestOneShardDownLeavesTheOthersAlone(t *testing.T) {
 						assert.Len(t, rows, len(keys))
 					})
 				})
-				stuck := async(t, func() bool { together(len(keys), func(i int) { writer.version("new" + keys[i]) }); return true })
+				stuck := async(t, func() bool { harness.Together(len(keys), func(i int) { writer.version("new" + keys[i]) }); return true })
 				for _, key := range alive {
 					assert.Less(t, timed(func() { assert.Equal(t, tier.FromL2, b.item(key).Source) }), redisTimeout)
 				}
@@ -206,7 +207,7 @@ func TestReshardingUnderLoad(t *testing.T) {
 	var stop atomic.Bool
 	var batches atomic.Int64
 	readers := async(t, func() bool {
-		together(len(nodes), func(i int) {
+		harness.Together(len(nodes), func(i int) {
 			for !stop.Load() {
 				rows, err := nodes[i].GetMany(ctx, keys)
 				assert.NoError(t, err)

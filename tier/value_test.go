@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/harness"
 	"github.com/tiercache/tiercache/tier"
 	"github.com/tiercache/tiercache/xfetch"
 )
@@ -70,7 +71,7 @@ func TestNoCallerCanChangeAnothersValue(t *testing.T) {
 		v.Notes[0] = "changed"
 	}
 	_, release := r.hold()
-	waiters := async(t, func() bool { together(10, func(int) { scribble(n.item("k").Value) }); return true })
+	waiters := async(t, func() bool { harness.Together(10, func(int) { scribble(n.item("k").Value) }); return true })
 	n.awaitJoiners(9)
 	release()
 	waiters()

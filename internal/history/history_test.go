@@ -16,6 +16,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 
+	"github.com/tiercache/tiercache/internal/harness"
 	"github.com/tiercache/tiercache/internal/redistest"
 )
 
@@ -95,11 +96,8 @@ func check(t *testing.T, d redistest.Deployment, faults []fault) {
 	}
 }
 
-func usage() (heap uint64, goroutines int) {
-	var m runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&m)
-	return m.HeapAlloc, runtime.NumGoroutine()
+func usage() (heap int64, goroutines int) {
+	return harness.HeapInUse(), runtime.NumGoroutine()
 }
 
 // keepReading reads in bursts. Most callers give up soon, so that one slow load does
