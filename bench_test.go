@@ -276,7 +276,7 @@ func BenchmarkL2Hit(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			onBoth(b, func(b *testing.B, d redistest.Deployment, callers int) {
 				keys := makeKeys(l2Keys, key)
-				cache := warm(b, newClient(b, d, noL1), tier.Config[string, product]{}, keys, newProduct)
+				cache := warm(b, newClient(b, d, 400<<10), tier.Config[string, product]{}, keys, newProduct)
 				withCallers(b, min(callers, 16), func(n int64) error {
 					_, err := cache.GetMany(ctx, keys[n*100%l2Keys:][:100])
 					return err
