@@ -43,6 +43,14 @@ func newProduct(id int64) product {
 	return product{id, "product " + strconv.FormatInt(id, 10), strings.Repeat("d", 80), 1999, true, []string{"new", "sale", "outdoor"}}
 }
 
+func productsOf(ids []int64) map[int64]product {
+	products := make(map[int64]product, len(ids))
+	for _, id := range ids {
+		products[id] = newProduct(id)
+	}
+	return products
+}
+
 type pair struct {
 	Tenant int32
 	ID     int64
@@ -297,13 +305,7 @@ func BenchmarkChanges(b *testing.B) {
 		{"ColdGet", func(_ *tier.Client, c cache, n int64) error { _, err := c.Get(ctx, n); return err }},
 		{"ColdGetMany100", func(_ *tier.Client, c cache, n int64) error { _, err := c.GetMany(ctx, hundred(n)); return err }},
 		{"Set", func(_ *tier.Client, c cache, n int64) error { return c.Set(ctx, n, newProduct(n)) }},
-		{"SetMany100", func(_ *tier.Client, c cache, n int64) error {
-			values := map[int64]product{}
-			for _, key := range hundred(n) {
-				values[key] = newProduct(key)
-			}
-			return c.SetMany(ctx, values)
-		}},
+		{"SetMany100", func(_ *tier.Client, c cache, n int64) error { return c.SetMany(ctx, productsOf(hundred(n))) }},
 		{"Publish", func(_ *tier.Client, c cache, n int64) error { return c.Publish(ctx, n) }},
 		{"Publish100", func(_ *tier.Client, c cache, n int64) error { return c.Publish(ctx, hundred(n)...) }},
 		{"PublishTags", func(c *tier.Client, _ cache, n int64) error { return c.PublishTags(ctx, stringKey(n)) }},
@@ -319,19 +321,43 @@ func BenchmarkChanges(b *testing.B) {
 }
 
 // BenchmarkBatchSizes shows whether the cost of a key grows with the size of its batch.
+// Each call starts with the keys in L2 and not in L1, or else with no keys at all.
 func BenchmarkBatchSizes(b *testing.B) {
-	for _, size := range []int{1000, 10_000, 100_000} {
-		b.Run(fmt.Sprint("LoadThenPublish/keys=", size), func(b *testing.B) {
-			keys := makeKeys(size, intKey)
-			cache := warm(b, newClient(b, redistest.SharedCluster(), 0), tier.Config[int64, product]{}, nil, newProduct)
-			b.ReportAllocs()
-			for b.Loop() {
-				_, err := cache.GetMany(ctx, keys)
-				require.NoError(b, errors.Join(err, cache.Publish(ctx, keys...)))
-			}
-			require.Zero(b, cache.Stats().L2Errors)
-			b.ReportMetric(float64(b.Elapsed())/float64(b.N*size), "ns/key")
-		})
+	type cache = *tier.Cache[int64, product]
+	getMany := func(_ *tier.Client, c cache, keys []int64) error { _, err := c.GetMany(ctx, keys); return err }
+	for _, batch := range []struct {
+		name string
+		cold bool
+		call func(*tier.Client, cache, []int64) error
+	}{
+		{"GetMany", false, getMany},
+		{"ColdGetMany", true, getMany},
+		{"SetMany", false, func(_ *tier.Client, c cache, keys []int64) error { return c.SetMany(ctx, productsOf(keys)) }},
+		{"Publish", false, func(_ *tier.Client, c cache, keys []int64) error { return c.Publish(ctx, keys...) }},
+		{"PublishTags", false, func(c *tier.Client, _ cache, keys []int64) error {
+			return c.PublishTags(ctx, makeKeys(len(keys), stringKey)...)
+		}},
+		{"Clear", false, func(_ *tier.Client, c cache, _ []int64) error { return c.Clear(ctx) }},
+	} {
+		for _, size := range []int{1000, 10_000, 100_000} {
+			b.Run(fmt.Sprint(batch.name, "/keys=", size), func(b *testing.B) {
+				keys, client := makeKeys(size, intKey), newClient(b, redistest.SharedCluster(), noL1)
+				cache := warm(b, client, tier.Config[int64, product]{}, nil, newProduct)
+				b.ReportAllocs()
+				for b.Loop() {
+					b.StopTimer()
+					if batch.cold {
+						require.NoError(b, cache.Publish(ctx, keys...))
+					} else {
+						require.NoError(b, getMany(client, cache, keys))
+					}
+					b.StartTimer()
+					require.NoError(b, batch.call(client, cache, keys))
+				}
+				require.Zero(b, cache.Stats().L2Errors)
+				b.ReportMetric(float64(b.Elapsed())/float64(b.N*size), "ns/key")
+			})
+		}
 	}
 }
 
@@ -344,18 +370,6 @@ func BenchmarkStandIn(b *testing.B) {
 	require.NoError(b, cache.Set(ctx, 1, newProduct(1)))
 	time.Sleep(time.Millisecond)
 	withCallers(b, 1, func(int64) error { _, err := cache.Get(ctx, 1); return err })
-}
-
-func BenchmarkClear1000(b *testing.B) {
-	keys := makeKeys(1000, intKey)
-	cache := warm(b, newClient(b, redistest.SharedCluster(), 0), tier.Config[int64, product]{}, keys, newProduct)
-	for b.Loop() {
-		require.NoError(b, cache.Clear(ctx))
-		b.StopTimer()
-		_, err := cache.GetMany(ctx, keys)
-		require.NoError(b, err)
-		b.StartTimer()
-	}
 }
 
 func BenchmarkPublishHelper(b *testing.B) {

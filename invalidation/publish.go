@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/redis/go-redis/v9"
 
@@ -83,13 +84,13 @@ func (m Message) WithinLimits() (Message, error) {
 }
 
 func withinLimit(what string, names []string) (kept []string, err error) {
-	for _, name := range names {
-		if tooLong := l2.CheckKey(name); tooLong != nil {
+	kept = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		tooLong := l2.CheckKey(name)
+		if tooLong != nil {
 			err = fmt.Errorf("%s %w", what, tooLong)
-		} else {
-			kept = append(kept, name)
 		}
-	}
+		return tooLong != nil
+	})
 	return kept, err
 }
 
@@ -109,6 +110,7 @@ func remove(ctx context.Context, store *l2.Store, targets []target) (deleted, fa
 			deleted = append(deleted, t)
 		}
 	}
+	deleted = slices.Grow(deleted, len(single))
 	left, deleteErr := store.Delete(ctx, keys)
 	for i, t := range single {
 		if len(left) > 0 && left[0] == i {

@@ -27,7 +27,7 @@ type Table[K comparable, T any] struct {
 }
 
 // NewTable returns an empty table that draws on s's budget. name must give equal keys
-// equal names.
+// equal names. Find may call it, for a key that it has named before.
 func NewTable[K comparable, T any](s *Store, name func(K) string) *Table[K, T] {
 	t := &Table[K, T]{store: s, seed: maphash.MakeSeed(), name: name}
 	t.Reset()

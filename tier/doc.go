@@ -27,7 +27,8 @@ package tier
 //	read.go     the public reads, and the L1 hit
 //	entry.go    what an entry means: fresh, due, doubtful or absent
 //	fetch.go    a caller's side of a miss: join or lead a flight, and wait
-//	flight.go   one flight per key, and its fencing
+//	flight.go   one flight per key, and its landing in L1
+//	fence.go    what an invalidation or a released lease does to flights
 //	remote.go   a flight's read of L2
 //	lease.go    who loads: claiming the lease, or waiting for its holder
 //	slots.go    MaxLoads, and loaders that call Get

@@ -1,0 +1,119 @@
+package l2
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"time"
+)
+
+// A sender is a goroutine that talks to Redis for a lane. Its watchdog enforces the
+// time budget, which go-redis does not do unless the application has configured it to.
+// One that is stuck is dismissed and replaced; it finds that out when go-redis returns.
+type sender struct {
+	ctx      context.Context // ends when it is dismissed
+	cancel   context.CancelFunc
+	wake     chan struct{} // sent to under the lane's mu, and closed when it is dismissed
+	watchdog *time.Timer
+	onClose  func() bool // unregisters from the Store's context
+
+	// Guarded by the lane's mu.
+	dismissed bool
+	inFlight  []*op     // empty while idle
+	began     time.Time // the exchange in flight
+	deadline  time.Time // of the exchange in flight, or else of being idle
+	alarm     time.Time // when the watchdog is set for; not after deadline
+	graces    int       // extensions given to the exchange in flight
+}
+
+func (l *lane) startSenderLocked() {
+	store := l.node.store
+	s := &sender{wake: make(chan struct{}, 1), alarm: time.Now().Add(store.timeout)}
+	s.wake <- struct{}{}
+	s.deadline = s.alarm
+	s.ctx, s.cancel = context.WithCancel(store.ctx)
+	s.watchdog = time.AfterFunc(store.timeout, func() { l.watch(s) })
+	s.onClose = context.AfterFunc(store.ctx, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.dismissLocked(s, ErrClosed)
+	})
+	l.senders = append(l.senders, s)
+	if !store.spawn(func() { l.run(s) }) {
+		l.dismissLocked(s, ErrClosed)
+	}
+}
+
+func (l *lane) run(s *sender) {
+	const crowdMemory = 8
+	alone := crowdMemory // exchanges in a row that served only one caller
+	x := exchange{node: l.node, places: map[group]int{}}
+	for range s.wake {
+		if alone < crowdMemory {
+			// Callers that are ready to run go first. Or else a busy process spends its CPU
+			// on exchanges of one or two keys, while most of its callers have yet to queue.
+			runtime.Gosched()
+		}
+		if ops := l.begin(s); len(ops) > 0 {
+			if alone++; ops[0].call != ops[len(ops)-1].call {
+				alone = 0
+			}
+			x.run(s.ctx, ops)
+			l.deliver(s, x.results)
+			x.reset()
+		}
+	}
+}
+
+// watch is the watchdog. It is not reset for each exchange: when it goes off
+// early it sets itself again.
+func (l *lane) watch(s *sender) {
+	const maxGraces, noticeableLag = 4, 2 * time.Millisecond
+	runtime.Gosched() // a reply may be waiting for its turn on a CPU
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if s.dismissed {
+		return
+	}
+	now := time.Now()
+	lag, idle := now.Sub(s.alarm), len(s.inFlight) == 0
+	switch {
+	case now.Before(s.deadline):
+	case idle && len(l.queue) == 0:
+		l.dismissLocked(s, nil)
+		return
+	case idle: // it is about to wake
+		s.deadline = now.Add(l.node.store.timeout)
+	case lag > noticeableLag && s.graces < maxGraces:
+		// This process was frozen or is short of CPU, so the silence may be its own.
+		s.graces++
+		s.deadline = now.Add(min(4*lag, l.node.store.timeout))
+	default:
+		l.node.failed(ErrTimeout, s.inFlight[0].key)
+		l.dismissLocked(s, ErrTimeout)
+		return
+	}
+	s.alarm = s.deadline
+	s.watchdog.Reset(s.alarm.Sub(now))
+}
+
+// dismissLocked ends s's service, and fails its exchange and the queue.
+func (l *lane) dismissLocked(s *sender, err error) {
+	if s.dismissed {
+		return
+	}
+	s.cancel()
+	close(s.wake)
+	s.watchdog.Stop()
+	s.onClose()
+	for _, ops := range [...][]*op{s.inFlight, l.queue} {
+		for _, o := range ops {
+			o.finish(result{err: err})
+		}
+	}
+	s.dismissed, l.queue = true, nil
+	if l.senders = slices.DeleteFunc(l.senders, func(other *sender) bool { return other == s }); len(l.senders) == 0 {
+		l.trip = 0
+	}
+}
