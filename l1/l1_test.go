@@ -119,7 +119,11 @@ func TestValuesThatGrowStayWithinTheBudget(t *testing.T) {
 			require.LessOrEqual(t, table.store.Bytes(), int64(budget+budget/10))
 		}
 	}
-	table.store.settle()
+	// A burst can outrun the policy, and is then turned away. A steady pace is not.
+	for key := range keys {
+		put(table, key, 0, 5000)
+		table.store.settle()
+	}
 	assert.Greater(t, table.count, budget/5300*3/4, "the new values must have found room")
 }
 
