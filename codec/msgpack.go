@@ -69,7 +69,9 @@ func (p *plan) marshal(v reflect.Value) (payload string, err error) {
 	e.depth = 0
 	err = p.encode(e, v)
 	payload = e.buffer.String()
-	encoders.Put(e)
+	if e.buffer.Cap() <= 64<<10 { // or one huge value would stay in the pool for good
+		encoders.Put(e)
+	}
 	return payload, err
 }
 

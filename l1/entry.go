@@ -1,6 +1,7 @@
 package l1
 
 import (
+	"reflect"
 	"strings"
 	"sync/atomic"
 	"unsafe"
@@ -32,18 +33,18 @@ type Entry[K comparable, T any] struct {
 // NewEntry returns an entry with a zero Value. It copies a string key, which may be a
 // part of something large.
 func NewEntry[K comparable, T any](key K) *Entry[K, T] {
-	text, isString := any(&key).(*string)
-	if isString && len(*text) <= shortKey {
-		// One allocation for both spares a hit a trip to memory.
-		both := new(struct {
-			text  [shortKey]byte
-			entry Entry[K, T]
-		})
-		*text = unsafe.String(&both.text[0], copy(both.text[:], *text))
-		both.entry.key, both.entry.bytes = key, codec.Allocated(int(unsafe.Sizeof(*both)))+indexBytes
-		return &both.entry
-	}
-	if isString {
+	if reflect.TypeFor[K]().Kind() == reflect.String {
+		text := (*string)(unsafe.Pointer(&key))
+		if len(*text) <= shortKey {
+			// One allocation for both spares a hit a trip to memory.
+			both := new(struct {
+				text  [shortKey]byte
+				entry Entry[K, T]
+			})
+			*text = unsafe.String(&both.text[0], copy(both.text[:], *text))
+			both.entry.key, both.entry.bytes = key, codec.Allocated(int(unsafe.Sizeof(*both)))+indexBytes
+			return &both.entry
+		}
 		*text = strings.Clone(*text)
 	}
 	e := &Entry[K, T]{key: key}

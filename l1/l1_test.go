@@ -5,9 +5,11 @@ import (
 	"math"
 	"math/rand/v2"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -142,4 +144,14 @@ func TestAnIDThatIsSharedNeverFindsAnotherKey(t *testing.T) {
 	table := newTable(t, 1<<20)
 	table.Put("2", NewEntry[int, int](1)) // as if "1" and "2" had one hash
 	assert.Nil(t, table.Find(2, "2"))
+}
+
+func TestAKeyDoesNotKeepWhatItWasCutFrom(t *testing.T) {
+	type sku string
+	request := strings.Repeat("k", 1000)
+	for _, length := range []int{1, shortKey, shortKey + 1} {
+		key := NewEntry[sku, int](sku(request[:length])).key
+		assert.EqualValues(t, request[:length], key)
+		assert.NotSame(t, unsafe.StringData(request), unsafe.StringData(string(key)))
+	}
 }
