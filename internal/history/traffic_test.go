@@ -56,7 +56,8 @@ func (s *span) reaches(t time.Time) bool {
 }
 
 func (w *world) newProcess(id int) *process {
-	p := &process{world: w, id: id, proxy: faultproxy.New(w.t), queued: map[int64]int64{}}
+	lag := []time.Duration{0, 500 * time.Microsecond, 0}[id] // one of them has several exchanges in flight
+	p := &process{world: w, id: id, proxy: faultproxy.Distant(w.t, lag), queued: map[int64]int64{}}
 	var err error
 	p.client, err = tier.NewClient(tier.ClientConfig{
 		Redis: redistest.Connect(w.t, w.redis, p.proxy.Route), Prefix: prefix, Logger: slog.New(slog.DiscardHandler),
