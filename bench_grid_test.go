@@ -122,7 +122,8 @@ func newCell(b *testing.B, g gridCall, value string, lag time.Duration, callers 
 	}
 	require.NoError(b, c.rdb.Set(ctx, "bare", value, 0).Err())
 	c.client = newClientWith(b, server, tier.ClientConfig{Redis: c.rdb, L1MaxBytes: noL1, Trace: g.trace})
-	c.keys = makeKeys(4*min(callers, b.N)*max(g.values, 1), intKey) // so that callers seldom share one
+	// Enough that callers seldom share one, and that L1 cannot hold them.
+	c.keys = makeKeys(max(4*min(callers, b.N)*max(g.values, 1), 4*gridBatch), intKey)
 	c.Cache = warm(b, c.client, g.cache, c.keys, func(int64) string { return value })
 	return c
 }
