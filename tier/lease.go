@@ -70,7 +70,10 @@ func (j *job[K, V]) obtain(flights []*flight[K, V]) {
 		select {
 		case <-wake:
 			poked, quiet := j.takePoked(waiting)
-			toLoad, waiting = j.claim(poked)
+			// The holder has most likely stored a value, and a read costs far less than a claim.
+			asOf := j.trust.Now()
+			j.sendReads(poked).Wait()
+			toLoad, waiting = j.claim(j.landHits(poked, asOf))
 			waiting = append(waiting, quiet...)
 		case <-poll.C:
 			toLoad, waiting = j.claim(waiting)

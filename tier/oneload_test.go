@@ -66,6 +66,29 @@ func TestStampedeLoadsOnce(t *testing.T) {
 	assert.Equal(t, 1, r.loadsOf("k"))
 }
 
+func TestAWokenWaiterReadsAndDoesNotClaimAgain(t *testing.T) {
+	r := onCluster(t, patient)
+	a, b := r.node(), r.node()
+	tier.StopPolling(b.client)
+	held, release := r.hold()
+	first := async(t, func() int { return a.version("k") })
+	receive(t, held)
+	second := async(t, func() tier.Source { return b.item("k").Source })
+	eventually(t, "b to wait", func() bool { return b.Stats().LeaseWaits == 1 })
+
+	var scripts atomic.Int64
+	b.proxy.Add(func(c faultproxy.Chunk) faultproxy.Action {
+		if faultproxy.Request("eval", r.redisKey("k"))(c) {
+			scripts.Add(1)
+		}
+		return faultproxy.Pass
+	})
+	release()
+	assert.Equal(t, 1, first())
+	assert.Equal(t, tier.FromL2, second())
+	assert.Zero(t, scripts.Load())
+}
+
 func TestPollingStandsBehindALostWakeUp(t *testing.T) {
 	r := onCluster(t)
 	a, b := r.node(), r.node()

@@ -19,11 +19,7 @@ func (c *Cache[K, V]) lead(ctx context.Context, flights []*flight[K, V], ld *loa
 	}
 	asOf := c.trust.Now()
 	_, endStage := c.trace(ctx, StageL2)
-	read := c.send(flights, func(b *l2.Batch, f *flight[K, V]) {
-		if c.usesL2(f) {
-			b.Read(&f.remote, int(c.usualBytes.Load()))
-		}
-	})
+	read := c.sendReads(flights)
 	if err := read.WaitContext(ctx); err != nil {
 		endStage(err)
 		c.inBackground(flights, func() {
@@ -68,6 +64,14 @@ func (c *Cache[K, V]) send(flights []*flight[K, V], add func(*l2.Batch, *flight[
 		add(batch, f)
 	}
 	return batch.Send()
+}
+
+func (c *Cache[K, V]) sendReads(flights []*flight[K, V]) *l2.Batch {
+	return c.send(flights, func(b *l2.Batch, f *flight[K, V]) {
+		if c.usesL2(f) {
+			b.Read(&f.remote, int(c.usualBytes.Load()))
+		}
+	})
 }
 
 // usesL2 reports whether f's next step goes to Redis. After one failure none does,
