@@ -74,8 +74,8 @@ func (b *Bus) retry(ctx context.Context) (progressed bool, err error) {
 	return len(toAnnounce) > 0, err
 }
 
-// watchPrimaries publishes recent invalidations again when a primary has changed.
-// Redis replicates asynchronously, so the new one may not have seen them.
+// watchPrimaries publishes recent invalidations again when a primary has changed, if only
+// for a moment. Redis replicates asynchronously, so the present one may not have seen them.
 func (b *Bus) watchPrimaries(ctx context.Context, firstLook chan<- error) {
 	var primaries l2.Primaries
 	primaries.Update(ctx, b.Store)
@@ -90,7 +90,7 @@ func (b *Bus) watchPrimaries(ctx context.Context, firstLook chan<- error) {
 		}
 		if primaries.Update(ctx, b.Store) {
 			if recent := b.journal.take(b.Trust.Now()); len(recent) > 0 {
-				b.Logger.Warn("tiercache: a Redis primary has changed, publishing again", "invalidations", len(recent))
+				b.Logger.Warn("tiercache: Redis may have lost writes in a failover or restart, publishing again", "invalidations", len(recent))
 				b.enqueue(recent, progress{announced: true})
 			}
 		}

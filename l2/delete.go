@@ -91,7 +91,7 @@ func (s *Store) layout(ctx context.Context, nodes []*node) (layout string, err e
 		return "", nil
 	}
 	settled := true
-	for _, r := range s.askEach(ctx, nodes, "cluster", "nodes") {
+	for _, r := range s.askEach(ctx, nodes, []any{"cluster", "nodes"}) {
 		if failedPrimary.MatchString(r.text) { // go-redis leaves it out, but its keys may return
 			return "", errors.New("a primary of the cluster is down")
 		}

@@ -11,16 +11,28 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
+// lineageFields are the parts of INFO that change when a shard may have lost writes. The
+// last two show a failover that was undone between two looks, as Redis 7.0 undoes one
+// that comes too soon after the last.
+var lineageFields = [...]struct{ section, name string }{
+	{"server", "run_id"},             // the primary was restarted
+	{"replication", "master_replid"}, // it was a replica for a while
+	{"stats", "sync_full"},           // another node, perhaps primary for a while, has discarded its data
+}
+
+// A lineage is a primary's values of lineageFields.
+type lineage [len(lineageFields)]string
+
 // Primaries remembers which server processes are the primaries.
 type Primaries struct {
-	runIDs    map[string]string // by address
+	lineages  map[string]lineage // by address
 	takeovers uint64
 	nodes     []*node
 	listed    time.Time // when the Store's members were
 }
 
-// Update asks the primaries who they are, and reports whether one has been
-// restarted, replaced or added since the last time that it answered.
+// Update asks the primaries who they are, and reports whether one has been added, or
+// may have lost writes since the last time that it answered.
 func (p *Primaries) Update(ctx context.Context, s *Store) (changed bool) {
 	// go-redis may be stuck asking a frozen node for the list. Asking the old
 	// primaries instead finds that node out, and starts the search for its successor.
@@ -28,23 +40,35 @@ func (p *Primaries) Update(ctx context.Context, s *Store) (changed bool) {
 		p.nodes = nodes
 		p.listMembers(ctx, s)
 	}
-	runIDs := map[string]string{}
-	for i, r := range s.askEach(ctx, p.nodes, "info", "server") {
-		addr := p.nodes[i].addr
-		old, known := p.runIDs[addr]
-		switch {
-		case !unhealthy(r.err): // where INFO is refused, the address must do
-			runID := infoField(r.text, "run_id")
-			runIDs[addr] = strings.Clone(runID)
-			changed = changed || !known || runID != old
-		case known:
-			runIDs[addr] = old
+	var questions [][]any
+	for _, field := range lineageFields {
+		questions = append(questions, []any{"info", field.section})
+	}
+	answers, lineages := s.askEach(ctx, p.nodes, questions...), map[string]lineage{}
+	for i, n := range p.nodes {
+		old, known := p.lineages[n.addr]
+		if now, answered := lineageOf(answers[i*len(questions):]); answered {
+			lineages[n.addr] = now
+			changed = changed || !known || now != old
+		} else if known {
+			lineages[n.addr] = old
 		}
 	}
 	takeovers := s.takeovers.Load()
 	changed = changed || takeovers != p.takeovers
-	p.runIDs, p.takeovers = runIDs, takeovers
+	p.lineages, p.takeovers = lineages, takeovers
 	return changed
+}
+
+// lineageOf takes a refusal of INFO for an answer: the node's address must then do.
+func lineageOf(answers []result) (l lineage, answered bool) {
+	for i, field := range lineageFields {
+		if unhealthy(answers[i].err) {
+			return l, false
+		}
+		l[i] = strings.Clone(infoField(answers[i].text, field.name))
+	}
+	return l, true
 }
 
 // listMembers now and then notes the replicas too, of which one may be a successor.
@@ -57,10 +81,13 @@ func (p *Primaries) listMembers(ctx context.Context, s *Store) {
 	}
 }
 
-func (s *Store) askEach(ctx context.Context, nodes []*node, command ...any) []result {
-	ops := make([]op, len(nodes))
-	for i, n := range nodes {
-		ops[i] = op{kind: opCommand, node: n, args: command}
+// askEach returns the first node's answers, then the second's, and so on.
+func (s *Store) askEach(ctx context.Context, nodes []*node, commands ...[]any) []result {
+	ops := make([]op, 0, len(nodes)*len(commands))
+	for _, n := range nodes {
+		for _, command := range commands {
+			ops = append(ops, op{kind: opCommand, node: n, args: command})
+		}
 	}
 	err := s.do(ctx, laneControl, ops)
 	results := make([]result, len(ops))

@@ -17,13 +17,15 @@ const shards, slotCount = 3, 16384
 type Cluster struct {
 	Nodes []*Server // the first primaries, then their replicas in the same order
 	t     T
+
+	elected map[*Server]time.Time // by HandOver
 }
 
 // StartCluster runs a cluster with 0 or 1 replicas per shard until the test ends.
 // It goes on serving the other slots when a shard is down.
 func StartCluster(t T, replicas int, settings ...string) *Cluster {
 	t.Helper()
-	c := &Cluster{t: t}
+	c := &Cluster{t: t, elected: map[*Server]time.Time{}}
 	settings = append([]string{"cluster-enabled yes", "cluster-require-full-coverage no"}, settings...)
 	for i := range shards * (1 + replicas) {
 		node := Start(t, settings...)
@@ -119,10 +121,15 @@ func (c *Cluster) MoveSlot(key string, midway func()) {
 	}
 }
 
-// HandOver makes a primary and its replica change places, with no loss of writes.
+// HandOver makes a primary and its replica change places, with no loss of writes. It
+// does nothing if that replica was elected within four node timeouts. Redis 7.0 would
+// count the old votes again, promote it, and then discard the writes that it took.
 func (c *Cluster) HandOver(primary *Server) {
 	c.t.Helper()
 	replica := c.Nodes[(slices.Index(c.Nodes, primary)+shards)%len(c.Nodes)]
+	if time.Since(c.elected[replica]) < time.Minute {
+		return
+	}
 	await(c.t, "a failover", func() bool {
 		if replica.Info("role") != "master" {
 			replica.Admin.ClusterFailover(context.Background()) // it may be refused for now
@@ -130,6 +137,7 @@ func (c *Cluster) HandOver(primary *Server) {
 		}
 		return replica.Info("role") == "master"
 	})
+	c.elected[replica] = time.Now()
 	primary.awaitSync()
 	id := replica.Do("cluster", "myid").(string)
 	for _, node := range c.Nodes {
@@ -137,6 +145,13 @@ func (c *Cluster) HandOver(primary *Server) {
 			return strings.Contains(node.Admin.ClusterNodes(context.Background()).Val(), "slave "+id)
 		})
 	}
+}
+
+// Follow makes a server that is not in a cluster a replica, with the primary's data.
+func (s *Server) Follow(primary *Server) {
+	s.t.Helper()
+	s.Do("replicaof", "127.0.0.1", primary.port())
+	s.awaitSync()
 }
 
 func (s *Server) awaitSync() {

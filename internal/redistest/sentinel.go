@@ -18,9 +18,8 @@ type Sentinel struct {
 // StartSentinel runs the group until the test ends.
 func StartSentinel(t T) *Sentinel {
 	t.Helper()
-	g := &Sentinel{Primary: Start(t)}
-	g.Replica = Start(t, "replicaof 127.0.0.1 "+g.Primary.port())
-	g.Replica.awaitSync()
+	g := &Sentinel{Primary: Start(t), Replica: Start(t)}
+	g.Replica.Follow(g.Primary)
 	g.Sentinel = start(t, []string{
 		fmt.Sprintf("sentinel monitor %s 127.0.0.1 %s 1", masterName, g.Primary.port()),
 		"sentinel down-after-milliseconds " + masterName + " 1000",
