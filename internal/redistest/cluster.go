@@ -130,6 +130,7 @@ func (c *Cluster) HandOver(primary *Server) {
 	if time.Since(c.elected[replica]) < time.Minute {
 		return
 	}
+	c.awaitAgreement() // or else the replica would leave behind a slot that has just moved
 	await(c.t, "a failover", func() bool {
 		if replica.Info("role") != "master" {
 			replica.Admin.ClusterFailover(context.Background()) // it may be refused for now
@@ -145,6 +146,25 @@ func (c *Cluster) HandOver(primary *Server) {
 			return strings.Contains(node.Admin.ClusterNodes(context.Background()).Val(), "slave "+id)
 		})
 	}
+	c.awaitAgreement()
+}
+
+// awaitAgreement returns once every node names the same primary for each slot.
+func (c *Cluster) awaitAgreement() {
+	c.t.Helper()
+	await(c.t, "the nodes to agree on the slots", func() bool {
+		views := map[[slotCount]string]bool{}
+		for _, node := range c.Nodes {
+			var owners [slotCount]string
+			for _, slots := range node.Admin.ClusterSlots(context.Background()).Val() { //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
+				for slot := slots.Start; slot <= slots.End; slot++ {
+					owners[slot] = slots.Nodes[0].ID
+				}
+			}
+			views[owners] = true
+		}
+		return len(views) == 1
+	})
 }
 
 // Follow makes a server that is not in a cluster a replica, with the primary's data.
