@@ -29,7 +29,7 @@ func TestWritesLostBetweenTwoLooksAreNoticed(t *testing.T) {
 		}, true},
 		"a restart from a snapshot": {func(primary, replica *redistest.Server) {
 			replica.Kill()
-			primary.Do("save")
+			primary.Save()
 			primary.Do("del", "k")
 			primary.Restart()
 		}, true},

@@ -27,7 +27,7 @@ var direct = redisWith(func(o *redis.UniversalOptions) { o.Dialer = nil })
 type outage struct{ begin, end func(*redistest.Server) }
 
 var outages = map[string]outage{
-	"killed": {func(s *redistest.Server) { s.Do("save"); s.Kill() }, (*redistest.Server).Restart},
+	"killed": {func(s *redistest.Server) { s.Save(); s.Kill() }, (*redistest.Server).Restart},
 	"frozen": {(*redistest.Server).Freeze, (*redistest.Server).Thaw},
 }
 

@@ -192,7 +192,7 @@ func TestARestartFromASnapshotDoesNotUndoAPublish(t *testing.T) {
 	r := newRig(t, server, direct)
 	a := r.node()
 	a.version("k")
-	server.Do("save")
+	server.Save()
 	r.bump("k")
 	a.publish("k")
 	server.Restart()

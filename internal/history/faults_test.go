@@ -65,7 +65,7 @@ var standaloneFaults = []fault{
 	// the old values are gone two seconds later.
 	{"rolled back", everybody, func(p *process, s *redistest.Server) func() {
 		p.helperAllowed.Lock()
-		s.Do("save")
+		s.Save()
 		return func() {
 			defer p.helperAllowed.Unlock()
 			defer p.lastRollback.open()()

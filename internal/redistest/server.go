@@ -127,7 +127,13 @@ func (s *Server) Restart() {
 	require.NoError(s.t, s.run())
 }
 
-// ForgetSnapshot removes what SAVE wrote, so that the next start is empty.
+// Save writes a snapshot, once the one for a new replica is out of the way.
+func (s *Server) Save() {
+	s.t.Helper()
+	await(s.t, "a snapshot", func() bool { return s.Admin.Save(context.Background()).Err() == nil })
+}
+
+// ForgetSnapshot removes what Save wrote, so that the next start is empty.
 func (s *Server) ForgetSnapshot() {
 	require.NoError(s.t, os.RemoveAll(filepath.Join(s.dir, "dump.rdb")))
 }
