@@ -66,15 +66,22 @@ func TestStampedeLoadsOnce(t *testing.T) {
 	assert.Equal(t, 1, r.loadsOf("k"))
 }
 
+// contend reads a key on both nodes, and returns once a holds its lease and b waits for it.
+func contend(r *rig, a, b *node, key string) (first, second func() tier.Item[row], release func()) {
+	a.t.Helper()
+	held, release := r.hold()
+	first = async(a.t, func() tier.Item[row] { return a.item(key) })
+	receive(a.t, held)
+	second = async(b.t, func() tier.Item[row] { return b.item(key) })
+	eventually(b.t, "b to wait", func() bool { return b.Stats().LeaseWaits == 1 })
+	return first, second, release
+}
+
 func TestAWokenWaiterReadsAndDoesNotClaimAgain(t *testing.T) {
 	r := onCluster(t, patient)
 	a, b := r.node(), r.node()
 	tier.StopPolling(b.client)
-	held, release := r.hold()
-	first := async(t, func() int { return a.version("k") })
-	receive(t, held)
-	second := async(t, func() tier.Source { return b.item("k").Source })
-	eventually(t, "b to wait", func() bool { return b.Stats().LeaseWaits == 1 })
+	first, second, release := contend(r, a, b, "k")
 
 	var scripts atomic.Int64
 	b.proxy.Add(func(c faultproxy.Chunk) faultproxy.Action {
@@ -84,8 +91,8 @@ func TestAWokenWaiterReadsAndDoesNotClaimAgain(t *testing.T) {
 		return faultproxy.Pass
 	})
 	release()
-	assert.Equal(t, 1, first())
-	assert.Equal(t, tier.FromL2, second())
+	assert.Equal(t, 1, first().Value.Version)
+	assert.Equal(t, tier.FromL2, second().Source)
 	assert.Zero(t, scripts.Load())
 }
 
@@ -93,24 +100,16 @@ func TestPollingStandsBehindALostWakeUp(t *testing.T) {
 	r := onCluster(t)
 	a, b := r.node(), r.node()
 	b.proxy.BlackHole(faultproxy.Subscribers)
-	held, release := r.hold()
-	first := async(t, func() int { return a.version("k") })
-	receive(t, held)
-	second := async(t, func() int { return b.version("k") })
-	eventually(t, "b to wait", func() bool { return b.Stats().LeaseWaits == 1 })
+	first, second, release := contend(r, a, b, "k")
 	release()
-	assert.Equal(t, []int{1, 1, 1}, []int{first(), second(), r.loadsOf("k")})
+	assert.Equal(t, []int{1, 1, 1}, []int{first().Value.Version, second().Value.Version, r.loadsOf("k")})
 }
 
 func TestAWaiterThatIsFencedIsStillWoken(t *testing.T) {
 	r := onCluster(t, tagged)
 	a, b := r.node(), r.node()
 	tier.StopPolling(b.client)
-	held, release := r.hold()
-	first := async(t, func() int { return a.version("t/k") })
-	receive(t, held)
-	second := async(t, func() int { return b.version("t/k") })
-	eventually(t, "b to wait", func() bool { return b.Stats().LeaseWaits == 1 })
+	first, second, release := contend(r, a, b, "t/k")
 	// A message with no delete behind it, as when the delete came before the claim.
 	store, err := l2.Open(r.rdb, r.prefix)
 	require.NoError(t, err)
@@ -118,7 +117,7 @@ func TestAWaiterThatIsFencedIsStillWoken(t *testing.T) {
 	require.NoError(t, store.Announce(ctx, []string{"1c3:rowk3:t/k"}))
 	eventually(t, "b to wait again", func() bool { return b.Stats().LeaseWaits == 2 })
 	release()
-	assert.Equal(t, []int{1, 1, 1}, []int{first(), second(), r.callCount()})
+	assert.Equal(t, []int{1, 1, 1}, []int{first().Value.Version, second().Value.Version, r.callCount()})
 }
 
 func TestAHotKeyIsRefreshedOncePerLifeWithNoWait(t *testing.T) {
