@@ -92,6 +92,8 @@ func TestAShardThatIsKnownToBeDown(t *testing.T) {
 	})
 
 	late := r.node()
+	// go-redis may ask the dead node for the slot map first, and reads do not wait for that.
+	require.NoError(t, late.rdb.Exists(ctx, r.redisKey(alive)).Err())
 	late.version(alive)
 	assert.True(t, r.inL2(alive))
 	within(t, patience, "its breaker", func() bool {
