@@ -11,7 +11,7 @@ import (
 	"github.com/maypok86/otter/v2"
 	"github.com/ulikunitz/xz"
 
-	"github.com/tiercache/tiercache/internal/harness"
+	"github.com/tiercache/tiercache/internal/testkit/harness"
 	"github.com/tiercache/tiercache/tier"
 )
 

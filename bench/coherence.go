@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tiercache/tiercache/internal/harness"
+	"github.com/tiercache/tiercache/internal/testkit/harness"
 	"github.com/tiercache/tiercache/tier"
 )
 

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tiercache/tiercache/internal/faultproxy"
+	"github.com/tiercache/tiercache/internal/testkit/faultproxy"
 )
 
 const l1Keys, l2Keys = 50_000, 20_000

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tiercache/tiercache/internal/harness"
+	"github.com/tiercache/tiercache/internal/testkit/harness"
 )
 
 // A service is four instances of one library, in front of a source that takes 2 ms.

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tiercache/tiercache/codec"
-	"github.com/tiercache/tiercache/internal/harness"
+	"github.com/tiercache/tiercache/internal/testkit/harness"
 	"github.com/tiercache/tiercache/tier"
 	"github.com/tiercache/tiercache/xfetch"
 )

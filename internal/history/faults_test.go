@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tiercache/tiercache/internal/faultproxy"
-	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/internal/testkit/faultproxy"
+	"github.com/tiercache/tiercache/internal/testkit/redistest"
 )
 
 // A reach is whom a fault may cut off from Redis, which allows them OutageStaleness.

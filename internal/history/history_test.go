@@ -16,8 +16,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 
-	"github.com/tiercache/tiercache/internal/harness"
-	"github.com/tiercache/tiercache/internal/redistest"
+	"github.com/tiercache/tiercache/internal/testkit/harness"
+	"github.com/tiercache/tiercache/internal/testkit/redistest"
 )
 
 var (
