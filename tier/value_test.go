@@ -124,7 +124,7 @@ var damages = map[string]func(raw string) string{
 	"cut in the header": func(raw string) string { return raw[:xfetch.LeaseSize+4] },
 	"cut by a byte":     func(raw string) string { return raw[:len(raw)-1] },
 	"a changed byte":    func(raw string) string { return raw[:len(raw)-1] + "X" },
-	"a later format":    func(raw string) string { return raw[:xfetch.LeaseSize] + "\x02" + raw[xfetch.LeaseSize+1:] },
+	"a later format":    func(raw string) string { return raw[:xfetch.LeaseSize] + "\x03" + raw[xfetch.LeaseSize+1:] },
 	"foreign text":      func(string) string { return "Lorem ipsum dolor sit amet, which starts like a lease" },
 	"a huge declared slice": func(raw string) string {
 		e, _ := xfetch.Decode(raw)
