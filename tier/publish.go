@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/tiercache/tiercache/invalidation"
+	"github.com/tiercache/tiercache/l2"
 )
 
 // Publish invalidates keys in every process. Call it after the write to the source
@@ -32,18 +33,44 @@ func (c *Client) PublishTags(ctx context.Context, tags ...string) error {
 	return c.publish(ctx, invalidation.Message{Tags: tags})
 }
 
+// Publish invalidates what a message names, also in caches that this Client lacks. Its
+// Prefix is the Client's, or empty. It is otherwise like Cache.Publish.
+func (c *Client) Publish(ctx context.Context, m invalidation.Message) error {
+	if m.Prefix != "" && m.Prefix != c.cfg.Prefix {
+		return fmt.Errorf("tier: Message.Prefix is %.128q, but this Client's is %q", m.Prefix, c.cfg.Prefix)
+	}
+	if m.Cache != "" || m.All || len(m.Keys) > 0 {
+		if err := l2.CheckName(m.Cache); err != nil {
+			return fmt.Errorf("tier: Message.Cache %w", err)
+		}
+	}
+	return c.publish(ctx, m)
+}
+
 func (c *Client) publish(ctx context.Context, m invalidation.Message) error {
+	if c.closed() {
+		return ErrClosed
+	}
 	m, tooLong := m.WithinLimits()
 	if tooLong != nil {
 		tooLong = fmt.Errorf("tier: %w", tooLong)
 	}
-	return errors.Join(tooLong, c.write(ctx, func(ctx context.Context) error {
+	if tx := transactionOf(ctx); tx != nil {
+		if held := tx.hold(c, m); held {
+			return tooLong
+		}
+	}
+	return errors.Join(tooLong, c.deliver(ctx, m))
+}
+
+func (c *Client) deliver(ctx context.Context, m invalidation.Message) error {
+	return c.write(ctx, func(ctx context.Context) error {
 		if c.bus == nil {
 			localTier{c}.Invalidate(m)
 			return nil
 		}
 		return queued(c.bus.Publish(ctx, m))
-	}))
+	})
 }
 
 // write runs a change to the caches. Close cuts it short and waits for it, so that
