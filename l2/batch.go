@@ -7,6 +7,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/tiercache/tiercache/internal/pipe"
 	"github.com/tiercache/tiercache/xfetch"
 )
 
@@ -19,9 +20,9 @@ const leasedTagLife = 2 * LeaseTime
 // which the Batch must not be used.
 type Batch struct {
 	store *Store
-	lane  laneKind
-	call  *call
-	ops   []op
+	lane  pipe.Lane
+	call  *pipe.Call
+	ops   []pipe.Op
 	steps []step
 	tags  map[string]int // each tag's place in ops; a tag is asked about once
 }
@@ -46,19 +47,19 @@ const (
 func (s *Store) Batch(n int) *Batch {
 	b, _ := s.spareBatches.Get().(*Batch)
 	if b == nil {
-		b = &Batch{store: s, call: newCall(), tags: map[string]int{}}
+		b = &Batch{store: s, call: pipe.NewCall(), tags: map[string]int{}}
 	}
-	b.lane, b.ops, b.steps = laneWrite, slices.Grow(b.ops, n), slices.Grow(b.steps, n)
+	b.lane, b.ops, b.steps = pipe.WriteLane, slices.Grow(b.ops, n), slices.Grow(b.steps, n)
 	return b
 }
 
 // Read fetches e's bytes and the versions of its tags. A batch with a Read holds
 // no other kind of step. expect is a guess at how many bytes there are.
 func (b *Batch) Read(e *Entry, expect int) {
-	b.lane = laneRead
-	b.add(e, stepRead, op{kind: opGet, expect: expect})
+	b.lane = pipe.ReadLane
+	b.add(e, stepRead, pipe.Op{Kind: pipe.Get, Expect: expect})
 	for _, tag := range e.Tags {
-		b.tagOp(tag, op{kind: opGet})
+		b.tagOp(tag, pipe.Op{Kind: pipe.Get})
 	}
 }
 
@@ -69,58 +70,58 @@ func (b *Batch) Claim(e *Entry, await bool) {
 	if e.token == nil && e.Raw == "" {
 		// A first claim of an absent key costs Redis far less than a script. If it
 		// fails, the lease is Unclaimed, and the next Claim finds out why.
-		b.add(e, stepCreate, op{kind: opCommand, args: append(e.setLease(), "nx")})
+		b.add(e, stepCreate, pipe.Op{Kind: pipe.Command, Args: append(e.setLease(), "nx")})
 	} else {
-		b.add(e, stepClaim, op{kind: opScript, script: claimScript, args: []any{e.newLease(), xfetch.Stamp(e.Raw), await}})
+		b.add(e, stepClaim, pipe.Op{Kind: pipe.Eval, Script: claimScript, Args: []any{e.newLease(), xfetch.Stamp(e.Raw), await}})
 	}
-	b.keepTags(e, freshRandom{}, leasedTagLife)
+	b.keepTags(e, pipe.FreshRandom{}, leasedTagLife)
 }
 
 // Seize replaces whatever the key holds with a lease for e, which fences every
 // load in flight as a delete would.
 func (b *Batch) Seize(e *Entry) {
-	b.add(e, stepCreate, op{kind: opCommand, args: e.setLease()})
-	b.keepTags(e, freshRandom{}, leasedTagLife)
+	b.add(e, stepCreate, pipe.Op{Kind: pipe.Command, Args: e.setLease()})
+	b.keepTags(e, pipe.FreshRandom{}, leasedTagLife)
 }
 
 // Fill stores an envelope if the lease is still e's, and makes e's tags last as
 // long. The lease is Lost if a tag has another version by then.
 func (b *Batch) Fill(e *Entry, envelope string, life time.Duration) {
-	b.add(e, stepFill, op{kind: opScript, script: fillScript, args: []any{e.token.held(), envelope, millis(life)}})
+	b.add(e, stepFill, pipe.Op{Kind: pipe.Eval, Script: fillScript, Args: []any{e.token.held(), envelope, millis(life)}})
 	b.keepTags(e, "", life)
 }
 
 // Release gives up e's lease, and keeps or deletes the value under it.
 func (b *Batch) Release(e *Entry, keepValue bool) {
-	b.add(e, stepRelease, op{kind: opScript, script: releaseScript, args: []any{e.token.held(), keepValue}})
+	b.add(e, stepRelease, pipe.Op{Kind: pipe.Eval, Script: releaseScript, Args: []any{e.token.held(), keepValue}})
 }
 
 // Renew extends e's lease. It does not update e, so nobody need Wait. A batch with
 // a Renew holds no other kind of step.
 func (b *Batch) Renew(e *Entry) {
-	b.lane = laneControl
-	b.ops = append(b.ops, op{kind: opScript, key: e.Key, script: renewScript, args: []any{e.token.held()}})
+	b.lane = pipe.ControlLane
+	b.ops = append(b.ops, pipe.Op{Kind: pipe.Eval, Key: e.Key, Script: renewScript, Args: []any{e.token.held()}})
 	b.keepTags(e, "", leasedTagLife)
 }
 
-func (b *Batch) add(e *Entry, kind stepKind, o op) {
-	o.key = e.Key
+func (b *Batch) add(e *Entry, kind stepKind, o pipe.Op) {
+	o.Key = e.Key
 	b.steps = append(b.steps, step{e, kind, len(b.ops)})
 	b.ops = append(b.ops, o)
 }
 
 func (b *Batch) keepTags(e *Entry, newVersion any, life time.Duration) {
 	for _, tag := range e.Tags {
-		o := b.tagOp(tag, op{kind: opScript, script: tagScript, args: []any{newVersion, int64(0)}})
-		o.args[1] = max(o.args[1].(int64), millis(life))
+		o := b.tagOp(tag, pipe.Op{Kind: pipe.Eval, Script: tagScript, Args: []any{newVersion, int64(0)}})
+		o.Args[1] = max(o.Args[1].(int64), millis(life))
 	}
 }
 
 // tagOp returns the batch's op for a tag, which is o if it had none.
-func (b *Batch) tagOp(tag string, o op) *op {
+func (b *Batch) tagOp(tag string, o pipe.Op) *pipe.Op {
 	i, ok := b.tags[tag]
 	if !ok {
-		o.key = b.store.TagPrefix() + tag
+		o.Key = b.store.TagPrefix() + tag
 		i, b.ops = len(b.ops), append(b.ops, o)
 		b.tags[tag] = i
 	}
@@ -129,7 +130,7 @@ func (b *Batch) tagOp(tag string, o op) *op {
 
 // Send starts the exchange, and returns b without waiting.
 func (b *Batch) Send() *Batch {
-	b.store.send(b.call, b.lane, b.ops)
+	b.store.pipe.Send(b.call, b.lane, b.ops)
 	return b
 }
 
@@ -139,7 +140,7 @@ func (b *Batch) Wait() { _ = b.WaitContext(context.Background()) }
 // WaitContext is Wait, unless ctx ends first. Then it changes nothing, and returns
 // the error.
 func (b *Batch) WaitContext(ctx context.Context) error {
-	if err := b.call.wait(ctx); err != nil {
+	if err := b.call.Wait(ctx); err != nil {
 		return err
 	}
 	for _, s := range b.steps {
@@ -151,11 +152,11 @@ func (b *Batch) WaitContext(ctx context.Context) error {
 
 func (b *Batch) recycle() {
 	for i := range b.ops {
-		if b.ops[i].err != nil {
+		if b.ops[i].Err != nil {
 			return // a sender that was given up on may still be reading the ops
 		}
 	}
-	if cap(b.ops) <= maxExchangeOps {
+	if cap(b.ops) <= pipe.MaxExchangeOps {
 		clear(b.ops)
 		clear(b.steps)
 		clear(b.tags)
@@ -165,28 +166,28 @@ func (b *Batch) recycle() {
 }
 
 func (b *Batch) apply(s step) {
-	e, r := s.entry, b.ops[s.op].result
-	if r.err != nil {
-		e.Err = r.err
+	e, r := s.entry, b.ops[s.op].Result
+	if r.Err != nil {
+		e.Err = r.Err
 		return
 	}
 	var code byte
-	if r.text != "" {
-		code = r.text[0]
+	if r.Text != "" {
+		code = r.Text[0]
 	}
 	switch s.kind {
 	case stepRead:
-		e.Raw = r.text
+		e.Raw = r.Text
 	case stepCreate:
-		if r.text != "" {
+		if r.Text != "" {
 			e.Lease = Won
 		}
 	case stepClaim:
 		switch code {
 		case replyChanged:
-			e.Lease, e.Raw = Unclaimed, r.text[1:]
+			e.Lease, e.Raw = Unclaimed, r.Text[1:]
 		case replyHeld:
-			e.Lease, e.Holder = Held, r.text[1:]
+			e.Lease, e.Holder = Held, r.Text[1:]
 		default:
 			e.Lease = Won
 		}
@@ -203,13 +204,13 @@ func (b *Batch) apply(s step) {
 func (b *Batch) applyTags(e *Entry, filled bool) {
 	digest, exist := uint64(0), true
 	for _, tag := range e.Tags {
-		r := b.ops[b.tags[tag]].result
-		if r.err != nil {
-			e.Err = r.err
+		r := b.ops[b.tags[tag]].Result
+		if r.Err != nil {
+			e.Err = r.Err
 			return
 		}
-		exist = exist && r.text != ""
-		digest += xxhash.Sum64String(r.text + " " + tag) // a sum, since order means nothing
+		exist = exist && r.Text != ""
+		digest += xxhash.Sum64String(r.Text + " " + tag) // a sum, since order means nothing
 	}
 	if filled && digest != e.TagDigest {
 		e.Lease = Lost

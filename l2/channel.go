@@ -5,32 +5,34 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/pipe"
 )
 
 // Head returns the head of the invalidation chain, "counter:random". It starts a
 // chain if there is none.
 func (s *Store) Head(ctx context.Context) (string, error) {
-	r := s.doOne(ctx, laneControl, op{kind: opScript, key: s.head, script: headScript, args: []any{freshRandom{}}})
-	return r.text, r.err
+	r := s.pipe.DoOne(ctx, pipe.ControlLane, pipe.Op{Kind: pipe.Eval, Key: s.head, Script: headScript, Args: []any{pipe.FreshRandom{}}})
+	return r.Text, r.Err
 }
 
 // Announce advances the head once for each body, and publishes the previous
 // head, the new head and the body, separated by spaces.
 func (s *Store) Announce(ctx context.Context, bodies []string) error {
-	ops := make([]op, len(bodies))
+	ops := make([]pipe.Op, len(bodies))
 	for i, body := range bodies {
-		ops[i] = op{kind: opScript, key: s.head, script: announceScript, args: []any{freshRandom{}, s.channel, body}}
+		ops[i] = pipe.Op{Kind: pipe.Eval, Key: s.head, Script: announceScript, Args: []any{pipe.FreshRandom{}, s.channel, body}}
 	}
-	err := s.do(ctx, laneWrite, ops)
+	err := s.pipe.Do(ctx, pipe.WriteLane, ops)
 	for i := 0; err == nil && i < len(ops); i++ {
-		err = ops[i].err
+		err = ops[i].Err
 	}
 	return err
 }
 
 // Notify publishes a payload outside the chain, where a loss goes unnoticed.
 func (s *Store) Notify(payload string) {
-	s.doOne(context.Background(), laneWrite, op{kind: opCommand, key: s.head, args: []any{"publish", s.channel, payload}})
+	s.pipe.DoOne(context.Background(), pipe.WriteLane, pipe.Op{Kind: pipe.Command, Key: s.head, Args: []any{"publish", s.channel, payload}})
 }
 
 // Listen subscribes to the channel on a connection of its own. It calls
@@ -44,7 +46,7 @@ func (s *Store) Listen(ctx context.Context, patience time.Duration, subscribed f
 	defer unconfirmed.Stop()
 
 	receive := func() {
-		pubsub := s.route(s.head).client.Subscribe(ctx, s.channel)
+		pubsub := s.pipe.NodeFor(s.head).Client().Subscribe(ctx, s.channel)
 		defer context.AfterFunc(ctx, func() { _ = pubsub.Close() })() // only Close interrupts Receive
 		defer func() { _ = pubsub.Close() }()
 		for ctx.Err() == nil {
@@ -57,15 +59,42 @@ func (s *Store) Listen(ctx context.Context, patience time.Duration, subscribed f
 				deliver(event.Payload)
 			default:
 				if err != nil {
-					s.noteDenial(err)
+					s.pipe.NoteRefusal(err)
 					cancel(Redact(err))
 				}
 			}
 		}
 	}
-	if !s.spawn(receive) {
+	if !s.pipe.Go(receive) {
 		return ErrClosed
 	}
 	<-ctx.Done()
 	return context.Cause(ctx)
 }
+
+// GETEX makes a replica refuse the script. A script whose first write is a DEL
+// may go on to SET on a full server.
+const headLua = `
+local head = call('GETEX', key) or ''
+local count = #head <= 32 and string.match(head, '^(%d+):%x+$')
+local function advance(count)
+	head = string.format('%d', count) .. ':' .. ARGV[1]
+	call('DEL', key)
+	call('SET', key, head)
+end
+if count and #count > 15 then count = nil end
+`
+
+// headScript takes a random text, and returns the head.
+var headScript = pipe.NewScript(headLua + `
+if not count then advance(0) end
+return head
+`)
+
+// announceScript takes a random text, the channel and the message's body.
+var announceScript = pipe.NewScript(headLua + `
+local previous = count and head or '-'
+advance((count and tonumber(count) or 0) + 1)
+call('PUBLISH', ARGV[2], previous .. ' ' .. head .. ' ' .. ARGV[3])
+return head
+`)

@@ -7,22 +7,24 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+
+	"github.com/tiercache/tiercache/internal/pipe"
 )
 
 // Delete removes Redis keys, and with them their leases. It returns the indexes
 // of those that may still be there, and why.
 func (s *Store) Delete(ctx context.Context, keys []string) (failed []int, err error) {
-	ops := make([]op, len(keys))
+	ops := make([]pipe.Op, len(keys))
 	for i, key := range keys {
-		ops[i] = op{kind: opDelete, key: key}
+		ops[i] = pipe.Op{Kind: pipe.Delete, Key: key}
 	}
-	abandoned := s.do(ctx, laneWrite, ops)
+	abandoned := s.pipe.Do(ctx, pipe.WriteLane, ops)
 	for i := range ops {
 		switch {
 		case abandoned != nil:
 			failed, err = append(failed, i), abandoned
-		case ops[i].err != nil:
-			failed, err = append(failed, i), ops[i].err
+		case ops[i].Err != nil:
+			failed, err = append(failed, i), ops[i].Err
 		}
 	}
 	return failed, err
@@ -35,7 +37,7 @@ func (s *Store) DeleteAll(ctx context.Context, keyPrefix string) error {
 	// resharding moves each key once, so it cannot escape them all.
 	const maxSweeps = 4
 	for range maxSweeps {
-		nodes, err := s.primaries(ctx, 4*s.timeout) // go-redis may ask a dead node first
+		nodes, err := s.pipe.Primaries(ctx, 4*s.pipe.Timeout()) // go-redis may ask a dead node first
 		if err != nil {
 			return err
 		}
@@ -43,27 +45,27 @@ func (s *Store) DeleteAll(ctx context.Context, keyPrefix string) error {
 		if err != nil {
 			return err
 		}
-		if err := eachNode(nodes, func(n *node) error { return s.sweep(ctx, n, keyPrefix) }); err != nil {
+		if err := eachNode(nodes, func(n *pipe.Node) error { return s.sweep(ctx, n, keyPrefix) }); err != nil {
 			return err
 		}
-		if after, err := s.layout(ctx, nodes); err != nil || s.cluster == nil || before != "" && before == after {
+		if after, err := s.layout(ctx, nodes); err != nil || !s.pipe.Clustered() || before != "" && before == after {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *Store) sweep(ctx context.Context, n *node, keyPrefix string) error {
+func (s *Store) sweep(ctx context.Context, n *pipe.Node, keyPrefix string) error {
 	const count, keyBytes = 1000, 100
 	for cursor := "0"; ; {
 		scan := []any{"scan", cursor, "match", keyPrefix + "*", "count", count}
-		r := s.doOne(ctx, laneWrite, op{kind: opCommand, node: n, args: scan, expect: count * keyBytes})
-		if r.err != nil {
-			return r.err
+		r := s.pipe.DoOne(ctx, pipe.WriteLane, pipe.Op{Kind: pipe.Command, Node: n, Args: scan, Expect: count * keyBytes})
+		if r.Err != nil {
+			return r.Err
 		}
-		reply, _ := r.value.([]any)
+		reply, _ := r.Value.([]any)
 		if len(reply) != 2 {
-			return fmt.Errorf("unexpected reply to SCAN from %s", n.addr)
+			return fmt.Errorf("unexpected reply to SCAN from %s", n.Addr())
 		}
 		cursor, _ = reply[0].(string)
 		found, _ := reply[1].([]any)
@@ -86,16 +88,16 @@ var (
 
 // layout returns each node's own account of its slots, or "" if a slot is on the
 // move or a node does not say.
-func (s *Store) layout(ctx context.Context, nodes []*node) (layout string, err error) {
-	if s.cluster == nil {
+func (s *Store) layout(ctx context.Context, nodes []*pipe.Node) (layout string, err error) {
+	if !s.pipe.Clustered() {
 		return "", nil
 	}
 	settled := true
-	for _, r := range s.askEach(ctx, nodes, []any{"cluster", "nodes"}) {
-		if failedPrimary.MatchString(r.text) { // go-redis leaves it out, but its keys may return
+	for _, r := range s.pipe.AskEach(ctx, nodes, []any{"cluster", "nodes"}) {
+		if failedPrimary.MatchString(r.Text) { // go-redis leaves it out, but its keys may return
 			return "", errors.New("a primary of the cluster is down")
 		}
-		if own := ownSlots.FindStringSubmatch(r.text); own != nil && !strings.Contains(own[1], "[") {
+		if own := ownSlots.FindStringSubmatch(r.Text); own != nil && !strings.Contains(own[1], "[") {
 			layout += own[1] + "\n"
 		} else {
 			settled = false
@@ -107,7 +109,7 @@ func (s *Store) layout(ctx context.Context, nodes []*node) (layout string, err e
 	return layout, nil
 }
 
-func eachNode(nodes []*node, work func(*node) error) error {
+func eachNode(nodes []*pipe.Node, work func(*pipe.Node) error) error {
 	errs := make([]error, len(nodes))
 	var wg sync.WaitGroup
 	for i, n := range nodes {

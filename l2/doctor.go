@@ -6,14 +6,13 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/internal/pipe"
 	"github.com/tiercache/tiercache/xfetch"
 )
 
@@ -45,20 +44,13 @@ func Diagnose(ctx context.Context, rdb redis.UniversalClient, prefix string) ([]
 		return nil, err
 	}
 	defer s.Close()
-	clients := map[string]redis.UniversalClient{s.root.addr: rdb}
-	if s.cluster != nil {
-		members, err := s.list(ctx, s.timeout, s.cluster.ForEachShard)
-		if err != nil {
-			return nil, err
-		}
-		clear(clients)
-		for addr, client := range members {
-			clients[addr] = client
-		}
+	members, err := s.pipe.Members(ctx, Patience)
+	if err != nil {
+		return nil, err
 	}
 	var findings []Finding
-	for _, addr := range slices.Sorted(maps.Keys(clients)) {
-		e := examination{store: s, addr: addr, client: clients[addr]}
+	for _, n := range members {
+		e := examination{store: s, addr: n.Addr(), client: n.Client()}
 		e.run(ctx)
 		findings = append(findings, e.findings...)
 	}
@@ -88,7 +80,7 @@ func (e *examination) verdict(check string, err error) {
 func (e *examination) run(ctx context.Context) {
 	var err error
 	switch e.info, err = e.client.Info(ctx).Result(); {
-	case unhealthy(err):
+	case pipe.Unhealthy(err):
 		e.verdict("connection", err)
 		return
 	case err != nil:
@@ -162,7 +154,7 @@ func (e *examination) checkReplication() {
 		e.find("replication", Warning, "a primary with no replica: if it is lost, its keys are loaded again")
 	case primary:
 		e.find("replication", OK, "a primary; replicas: %s", replicas)
-	case e.store.cluster == nil:
+	case !e.store.pipe.Clustered():
 		e.find("replication", Failure, "a replica, but the cache must connect to the primary")
 	case link != "up":
 		e.find("replication", Warning, "a replica whose link is %s: promoting it would undo recent invalidations", link)
@@ -199,7 +191,7 @@ func (e *examination) checkClock(ctx context.Context) {
 // keyHere returns an unused key that the node serves, unless it is a cluster's replica.
 func (e *examination) keyHere() (key string, ok bool) {
 	for range 10_000 {
-		if key = e.store.prefix + "::doctor:" + rand.Text(); e.store.route(key).addr == e.addr {
+		if key = e.store.prefix + "::doctor:" + rand.Text(); e.store.pipe.NodeFor(key).Addr() == e.addr {
 			return key, true
 		}
 	}
@@ -228,12 +220,12 @@ func (e *examination) tryScripts(ctx context.Context, key string) error {
 func (e *examination) tryPubSub(ctx context.Context) error {
 	subscription := e.client.Subscribe(ctx, e.store.channel)
 	defer func() { _ = subscription.Close() }()
-	_, err := subscription.ReceiveTimeout(ctx, e.store.timeout)
+	_, err := subscription.ReceiveTimeout(ctx, e.store.pipe.Timeout())
 	if err == nil {
 		err = e.client.Publish(ctx, e.store.channel, "doctor").Err() // which subscribers ignore
 	}
 	if err == nil {
-		if _, err = subscription.ReceiveTimeout(ctx, e.store.timeout); err != nil {
+		if _, err = subscription.ReceiveTimeout(ctx, e.store.pipe.Timeout()); err != nil {
 			err = errors.New("a message was published, and did not come back")
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/pipe"
 	"github.com/tiercache/tiercache/xfetch"
 )
 
@@ -23,17 +24,17 @@ type KeyState struct {
 
 // Inspect reads a Redis key from its primary, for an operator.
 func (s *Store) Inspect(ctx context.Context, key string) (KeyState, error) {
-	ops := []op{{kind: opGet, key: key}, {kind: opCommand, key: key, args: []any{"pttl", key}}}
-	if err := s.do(ctx, laneRead, ops); err != nil {
+	ops := []pipe.Op{{Kind: pipe.Get, Key: key}, {Kind: pipe.Command, Key: key, Args: []any{"pttl", key}}}
+	if err := s.pipe.Do(ctx, pipe.ReadLane, ops); err != nil {
 		return KeyState{}, err
 	}
-	ttl, _ := ops[1].value.(int64)
-	state := KeyState{Node: s.route(key).addr, Raw: ops[0].text, TTL: time.Duration(ttl) * time.Millisecond}
+	ttl, _ := ops[1].Value.(int64)
+	state := KeyState{Node: s.pipe.NodeFor(key).Addr(), Raw: ops[0].Text, TTL: time.Duration(ttl) * time.Millisecond}
 	if raw := state.Raw; len(raw) >= xfetch.LeaseSize && (raw[0] == replyWon || raw[0] == replyAwaited) {
 		ends, err := strconv.ParseInt(raw[9:xfetch.LeaseSize], 10, 64)
 		if left := time.Duration(ttl-ends) * time.Millisecond; err == nil && left > 0 && left <= LeaseTime {
 			state.LeaseToken, state.LeaseLeft, state.LeaseAwaited = hex.EncodeToString([]byte(raw[1:9])), left, raw[0] == replyAwaited
 		}
 	}
-	return state, errors.Join(ops[0].err, ops[1].err)
+	return state, errors.Join(ops[0].Err, ops[1].Err)
 }

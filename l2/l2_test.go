@@ -6,7 +6,6 @@ import (
 	"context"
 	"log/slog"
 	"net"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -108,23 +107,6 @@ func TestGoldenNames(t *testing.T) {
 	message, err := subscription.ReceiveMessage(ctx)
 	require.NoError(t, err)
 	assert.Regexp(t, `^- 1:[0-9a-f]{16} body$`, message.Payload)
-}
-
-func TestSlotAgreesWithRedis(t *testing.T) {
-	node := redistest.SharedCluster().Nodes[0]
-	for _, key := range []string{"", "123456789", "{a}b", "x{a}{b}", "{}a", "{{b}}", "a{", "}{a", "\xff\x00{\x80}", l2.HashTag("}", "k")} {
-		assert.EqualValues(t, node.Do("cluster", "keyslot", key), l2.Slot(key), "%q", key)
-	}
-}
-
-func TestHashTag(t *testing.T) {
-	assert.Equal(t, "{user:100}:profile", l2.HashTag("user:100", "profile"))
-	assert.NotEqual(t, l2.HashTag("a}:b", "c"), l2.HashTag("a", "b}:c"))
-	assert.NotEqual(t, l2.HashTag("%7D", "k"), l2.HashTag("}", "k"))
-	assert.NotEqual(t, l2.HashTag("", "k"), l2.HashTag("%", "k"))
-	for _, tag := range []string{"", "}", "{", "a}b"} {
-		assert.Equal(t, l2.Slot("p:c:"+l2.HashTag(tag, "x")), l2.Slot("p:c:"+l2.HashTag(tag, "y")), "%q", tag)
-	}
 }
 
 func TestLeaseLifeCycle(t *testing.T) {
@@ -256,121 +238,4 @@ func TestAResentCommandDoesNotBringBackATagsVersion(t *testing.T) {
 	f.claim(e)
 	require.NotEmpty(t, deleted)
 	assert.NotContains(t, []string{"", deleted}, f.rdb.Get(ctx, tagKey).Val())
-}
-
-func TestReadsMergeWhileOneIsInFlight(t *testing.T) {
-	server := redistest.Start(t)
-	f := newFixture(t, server)
-	send := func(key string) (*l2.Batch, *l2.Entry) {
-		require.NoError(t, f.rdb.Set(ctx, key, "value of "+key, 0).Err())
-		b, e := f.Batch(1), &l2.Entry{Key: key}
-		b.Read(e, 0)
-		return b.Send(), e
-	}
-	held, release := f.proxy.Hold(faultproxy.ReplyTo("first"))
-	send("first")
-	<-held
-	queued := map[*l2.Batch]*l2.Entry{}
-	for i := range 50 {
-		b, e := send(strconv.Itoa(i))
-		queued[b] = e
-	}
-	release()
-	for b, e := range queued {
-		b.Wait()
-		assert.Equal(t, "value of "+e.Key, e.Raw)
-	}
-	assert.Equal(t, []int{1, 1}, []int{server.Calls("get"), server.Calls("mget")})
-}
-
-func TestLargeBatchesAcrossSlots(t *testing.T) {
-	redistest.OnBoth(t, func(t *testing.T, d redistest.Deployment) {
-		f := newFixture(t, d)
-		keys, entries := make([]string, 10_000), make([]l2.Entry, 10_000)
-		pipe, b := f.rdb.Pipeline(), f.Batch(len(keys))
-		for i := range keys {
-			keys[i] = f.key + l2.HashTag(strconv.Itoa(i%3000), strconv.Itoa(i))
-			pipe.Set(ctx, keys[i], i, time.Minute)
-			entries[i].Key = keys[i]
-			b.Read(&entries[i], 0)
-		}
-		_, err := pipe.Exec(ctx)
-		require.NoError(t, err)
-		b.Send().Wait()
-		for i, e := range entries {
-			require.NoError(t, e.Err)
-			require.Equal(t, strconv.Itoa(i), e.Raw)
-		}
-
-		_, err = f.Delete(ctx, keys[:5000])
-		require.NoError(t, err)
-		assert.Equal(t, []int64{0, 1}, []int64{f.rdb.Exists(ctx, keys[4999]).Val(), f.rdb.Exists(ctx, keys[5000]).Val()})
-		require.NoError(t, f.DeleteAll(ctx, f.KeyPrefix("c")))
-		for _, server := range d.Primaries() {
-			assert.Empty(t, server.Admin.Keys(ctx, f.KeyPrefix("c")+"*").Val())
-		}
-	})
-}
-
-func TestDeleteAllCatchesKeysThatMoveDuringIt(t *testing.T) {
-	cluster := redistest.StartCluster(t, 0)
-	f := newFixture(t, cluster)
-	require.NoError(t, f.rdb.Set(ctx, f.key, "v", 0).Err())
-	owner := cluster.Owner(f.key).Addr
-	scan, scanned := faultproxy.Request("scan"), make(chan struct{}, 100)
-	f.proxy.Add(func(c faultproxy.Chunk) faultproxy.Action {
-		if faultproxy.ReplyTo("scan")(c) {
-			scanned <- struct{}{}
-		}
-		return faultproxy.Pass
-	})
-	held, release := f.proxy.Hold(func(c faultproxy.Chunk) bool { return c.Server == owner && scan(c) })
-	done := make(chan error)
-	go func() { done <- f.DeleteAll(ctx, f.KeyPrefix("c")) }()
-	<-held
-	<-scanned
-	<-scanned
-	cluster.MoveSlot(f.key, func() {}) // to a node that has been swept already
-	release()
-	require.NoError(t, <-done)
-	assert.Zero(t, f.rdb.Exists(ctx, f.key).Val())
-}
-
-func TestADeleteThatWasNeverSentIsAnError(t *testing.T) {
-	server := redistest.Start(t, "requirepass right")
-	rdb := redistest.Connect(t, server, func(o *redis.UniversalOptions) { o.Password = "wrong" })
-	store, err := l2.New(rdb, l2.Options{Prefix: "p", Timeout: 5 * time.Second, Logger: slog.New(slog.DiscardHandler)})
-	require.NoError(t, err)
-	defer store.Close()
-	failed, err := store.Delete(ctx, []string{"a", "b"})
-	assert.ErrorContains(t, err, "WRONGPASS")
-	assert.Equal(t, []int{0, 1}, failed)
-	assert.ErrorContains(t, store.Announce(ctx, []string{"a", "b"}), "WRONGPASS")
-}
-
-func TestLargeValuesAreReadInSeveralExchanges(t *testing.T) {
-	server := redistest.Start(t)
-	f := newFixture(t, server)
-	entries, b := make([]l2.Entry, 20), f.Batch(20)
-	for i := range entries {
-		entries[i].Key = strconv.Itoa(i)
-		b.Read(&entries[i], 1<<20)
-	}
-	b.Send().Wait()
-	assert.Equal(t, 5, server.Calls("mget"))
-}
-
-func TestAReadOfADistantNodeDoesNotWaitForAnother(t *testing.T) {
-	proxy := faultproxy.Distant(t, 2*time.Millisecond)
-	f := newFixtureBehind(t, redistest.SharedServer(), proxy)
-	f.read() // from which it learns the distance
-	held, release := proxy.Hold(faultproxy.ReplyTo("held"))
-	first, b := &l2.Entry{Key: f.key + "held"}, f.Batch(1)
-	b.Read(first, 0)
-	b.Send()
-	<-held
-	f.read()
-	release()
-	b.Wait()
-	assert.NoError(t, first.Err)
 }

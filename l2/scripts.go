@@ -2,41 +2,14 @@ package l2
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"time"
 
-	"github.com/redis/go-redis/v9"
+	"github.com/tiercache/tiercache/internal/pipe"
 )
 
 // LeaseTime is how long a lease lasts unless it is renewed. It is a part of the
 // format: a lease that claims to last longer is taken for damage.
 const LeaseTime = 1500 * time.Millisecond
-
-// A script touches one key and replies with a string. go-redis sends a command
-// again when its reply is lost, so each is safe to run twice.
-type script struct{ source, sha string }
-
-func newScript(body string) *script {
-	source := commonLua + body
-	return &script{source, redis.NewScript(source).Hash()}
-}
-
-// call is redis.call, except that it replaces a key of the wrong type, and names
-// the command in a permission error, which Redis does not always do.
-const commonLua = `
-local key = KEYS[1]
-local function call(command, ...)
-	local reply = redis.pcall(command, ...)
-	if type(reply) ~= 'table' or not reply.err then return reply end
-	if string.find(reply.err, 'WRONGTYPE') then
-		call('DEL', key)
-	elseif string.find(reply.err, 'executing the script') or string.find(reply.err, 'ACL') then
-		local what = string.find(reply.err, ' key') and 'key' or string.find(reply.err, 'channel') and 'channel'
-		error('NOPERM for the ' .. (what or "'" .. command .. "' command") .. ' in a script')
-	end
-	return redis.call(command, ...)
-end
-`
 
 // The lease is a state ('L', or 'W' once another process awaits it), an 8-byte
 // token, and 13 digits: the PTTL that the key will have when the lease ends. So
@@ -69,7 +42,7 @@ const (
 
 // claimScript takes a new lease, the stamp of the value that the caller has
 // rejected, and whether the caller will wait for another holder.
-var claimScript = newScript(leaseLua + `
+var claimScript = pipe.NewScript(leaseLua + `
 token = string.sub(token, 2, 9)
 local holder = string.sub(head, 2, 8)
 if not leased or holder ~= string.sub(token, 1, 7) then
@@ -86,21 +59,21 @@ hold()
 return 'L'
 `)
 
-var renewScript = newScript(leaseLua + `
+var renewScript = pipe.NewScript(leaseLua + `
 if mine then hold() end
 return ''
 `)
 
 // fillScript takes the token, the envelope and its life in milliseconds. Run
 // again, it recognises its own envelope.
-var fillScript = newScript(leaseLua + `
+var fillScript = pipe.NewScript(leaseLua + `
 if not mine then return stamp == string.sub(ARGV[2], 23, 31) and 'W' or '-' end
 call('SET', key, ARGV[2], 'PX', ARGV[3])
 return state
 `)
 
 // releaseScript takes the token, and whether to keep the value.
-var releaseScript = newScript(leaseLua + `
+var releaseScript = pipe.NewScript(leaseLua + `
 if not mine then return '-' end
 if stamp ~= '' and ARGV[2] == '1' then
 	call('SETRANGE', key, 0, string.rep('-', 22))
@@ -112,7 +85,7 @@ return state
 
 // tagScript returns a tag's version, and makes it last at least ARGV[2]
 // milliseconds. If there is none it stores ARGV[1], unless that is empty.
-var tagScript = newScript(`
+var tagScript = pipe.NewScript(`
 local version = call('GET', key)
 if version and version ~= '' then
 	if call('PTTL', key) < tonumber(ARGV[2]) then call('PEXPIRE', key, ARGV[2]) end
@@ -121,42 +94,6 @@ end
 if ARGV[1] ~= '' then call('SET', key, ARGV[1], 'PX', ARGV[2]) end
 return ARGV[1]
 `)
-
-// GETEX makes a replica refuse the script. A script whose first write is a DEL
-// may go on to SET on a full server.
-const headLua = `
-local head = call('GETEX', key) or ''
-local count = #head <= 32 and string.match(head, '^(%d+):%x+$')
-local function advance(count)
-	head = string.format('%d', count) .. ':' .. ARGV[1]
-	call('DEL', key)
-	call('SET', key, head)
-end
-if count and #count > 15 then count = nil end
-`
-
-// headScript takes a random text, and returns the head.
-var headScript = newScript(headLua + `
-if not count then advance(0) end
-return head
-`)
-
-// announceScript takes a random text, the channel and the message's body.
-var announceScript = newScript(headLua + `
-local previous = count and head or '-'
-advance((count and tonumber(count) or 0) + 1)
-call('PUBLISH', ARGV[2], previous .. ' ' .. head .. ' ' .. ARGV[3])
-return head
-`)
-
-// freshRandom is an argument that differs each time it is written to the wire.
-// If a command that is sent again could bring a deleted version back, it would
-// make invalidated entries valid.
-type freshRandom struct{}
-
-func (freshRandom) MarshalBinary() ([]byte, error) {
-	return fmt.Appendf(nil, "%016x", rand.Uint64()), nil
-}
 
 // millis rounds up, since Redis refuses a life of zero.
 func millis(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }

@@ -1,4 +1,4 @@
-package l2
+package pipe
 
 import (
 	"context"
@@ -15,31 +15,31 @@ type sender struct {
 	cancel   context.CancelFunc
 	wake     chan struct{} // sent to under the lane's mu, and closed when it is dismissed
 	watchdog *time.Timer
-	onClose  func() bool // unregisters from the Store's context
+	onClose  func() bool // unregisters from the Pipe's context
 
 	// Guarded by the lane's mu.
-	dismissed bool
-	inFlight  []*op     // empty while idle
-	began     time.Time // the exchange in flight
-	deadline  time.Time // of the exchange in flight, or else of being idle
-	alarm     time.Time // when the watchdog is set for; not after deadline
-	graces    int       // extensions given to the exchange in flight
+	dismissed  bool
+	inFlight   []*Op     // empty while idle
+	began      time.Time // the exchange in flight
+	deadline   time.Time // of the exchange in flight, or else of being idle
+	alarm      time.Time // when the watchdog is set for; not after deadline
+	extensions int       // extensions given to the exchange in flight
 }
 
 func (l *lane) startSenderLocked() {
-	store := l.node.store
-	s := &sender{wake: make(chan struct{}, 1), alarm: time.Now().Add(store.timeout)}
+	pipe := l.node.pipe
+	s := &sender{wake: make(chan struct{}, 1), alarm: time.Now().Add(pipe.timeout)}
 	s.wake <- struct{}{}
 	s.deadline = s.alarm
-	s.ctx, s.cancel = context.WithCancel(store.ctx)
-	s.watchdog = time.AfterFunc(store.timeout, func() { l.watch(s) })
-	s.onClose = context.AfterFunc(store.ctx, func() {
+	s.ctx, s.cancel = context.WithCancel(pipe.ctx)
+	s.watchdog = time.AfterFunc(pipe.timeout, func() { l.watch(s) })
+	s.onClose = context.AfterFunc(pipe.ctx, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.dismissLocked(s, ErrClosed)
 	})
 	l.senders = append(l.senders, s)
-	if !store.spawn(func() { l.run(s) }) {
+	if !pipe.Go(func() { l.run(s) }) {
 		l.dismissLocked(s, ErrClosed)
 	}
 }
@@ -68,7 +68,7 @@ func (l *lane) run(s *sender) {
 // watch is the watchdog. It is not reset for each exchange: when it goes off
 // early it sets itself again.
 func (l *lane) watch(s *sender) {
-	const maxGraces, noticeableLag = 4, 2 * time.Millisecond
+	const maxExtensions, noticeableLag = 4, 2 * time.Millisecond
 	runtime.Gosched() // a reply may be waiting for its turn on a CPU
 
 	l.mu.Lock()
@@ -84,13 +84,13 @@ func (l *lane) watch(s *sender) {
 		l.dismissLocked(s, nil)
 		return
 	case idle: // it is about to wake
-		s.deadline = now.Add(l.node.store.timeout)
-	case lag > noticeableLag && s.graces < maxGraces:
+		s.deadline = now.Add(l.node.pipe.timeout)
+	case lag > noticeableLag && s.extensions < maxExtensions:
 		// This process was frozen or is short of CPU, so the silence may be its own.
-		s.graces++
-		s.deadline = now.Add(min(4*lag, l.node.store.timeout))
+		s.extensions++
+		s.deadline = now.Add(min(4*lag, l.node.pipe.timeout))
 	default:
-		l.node.failed(ErrTimeout, s.inFlight[0].key)
+		l.node.failed(ErrTimeout, s.inFlight[0].Key)
 		l.dismissLocked(s, ErrTimeout)
 		return
 	}
@@ -107,9 +107,9 @@ func (l *lane) dismissLocked(s *sender, err error) {
 	close(s.wake)
 	s.watchdog.Stop()
 	s.onClose()
-	for _, ops := range [...][]*op{s.inFlight, l.queue} {
+	for _, ops := range [...][]*Op{s.inFlight, l.queue} {
 		for _, o := range ops {
-			o.finish(result{err: err})
+			o.finish(Result{Err: err})
 		}
 	}
 	s.dismissed, l.queue = true, nil

@@ -1,4 +1,4 @@
-package l2
+package pipe
 
 import (
 	"context"
@@ -18,9 +18,9 @@ const (
 	probeInterval   = 100 * time.Millisecond
 )
 
-// A node is one Redis primary, with its lanes and its breaker.
-type node struct {
-	store   *Store
+// A Node is one Redis primary, with its lanes and its breaker.
+type Node struct {
+	pipe    *Pipe
 	addr    string
 	client  redis.UniversalClient
 	lanes   [laneCount]lane
@@ -31,41 +31,48 @@ type node struct {
 	open     atomic.Bool
 	failures atomic.Int32 // since the last reply
 	pinging  atomic.Bool  // testIdleConnections is running
-	// witness is a key that was routed here, by which the prober finds the shard.
-	witness atomic.Pointer[string]
+	// sampleKey is a key that was routed here, by which the prober finds the shard.
+	sampleKey atomic.Pointer[string]
 	// successor is the replica that has taken over, for as long as go-redis has not
 	// noticed. It asks random nodes for the slot map, and waits seconds on a frozen one.
-	successor atomic.Pointer[node]
+	successor atomic.Pointer[Node]
 
 	mu      sync.Mutex // may be taken while a lane's mu is held
 	since   time.Time  // of the first of those failures
 	probing bool
 }
 
-func newNode(s *Store, addr string, client redis.UniversalClient) *node {
-	n := &node{store: s, addr: addr, client: client, created: time.Now()}
+func newNode(p *Pipe, addr string, client redis.UniversalClient) *Node {
+	n := &Node{pipe: p, addr: addr, client: client, created: time.Now()}
 	for i := range n.lanes {
-		n.lanes[i].node, n.lanes[i].kind = n, laneKind(i)
+		n.lanes[i].node, n.lanes[i].kind = n, Lane(i)
 	}
 	return n
 }
 
+// Addr returns the node's address, for messages.
+func (n *Node) Addr() string { return n.addr }
+
+// Client returns go-redis's client for the node, for what cannot go through a lane.
+// Calls to it have no time budget.
+func (n *Node) Client() redis.UniversalClient { return n.client }
+
 // answered records a reply, even one that came too late for its caller.
-func (n *node) answered() {
+func (n *Node) answered() {
 	if n.failures.Load() != 0 {
 		n.failures.Store(0)
 	}
 }
 
 // serves records that a key was routed here.
-func (n *node) serves(key string) {
+func (n *Node) serves(key string) {
 	if key != "" {
-		n.witness.Store(new(key))
+		n.sampleKey.Store(new(key))
 	}
 }
 
 // failed records an exchange that got no usable reply. key was a part of it.
-func (n *node) failed(err error, key string) {
+func (n *Node) failed(err error, key string) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	failures := n.failures.Add(1)
@@ -76,21 +83,21 @@ func (n *node) failed(err error, key string) {
 	// A replica answers reads, but with values that may have been invalidated.
 	sustained := failures >= breakerFailures && time.Since(n.since) >= breakerSilence
 	if (sustained || redis.IsReadOnlyError(err)) && !n.open.Swap(true) {
-		n.store.log.Warn("tiercache: Redis node is failing, going on without it",
-			"prefix", n.store.prefix, "node", n.addr, "error", err)
+		n.pipe.log.Warn("tiercache: Redis node is failing, going on without it",
+			"prefix", n.pipe.prefix, "node", n.addr, "error", err)
 	}
 	if !n.probing {
-		n.probing = n.store.spawn(n.probe)
+		n.probing = n.pipe.Go(n.probe)
 	}
 	if errors.Is(err, ErrTimeout) {
-		n.store.spawn(n.testIdleConnections)
+		n.pipe.Go(n.testIdleConnections)
 	}
 }
 
 // testIdleConnections pings on all of the pool's idle connections at once. If they have
 // died in silence, each would otherwise cost an exchange its timeout before go-redis
 // dialled a new one.
-func (n *node) testIdleConnections() {
+func (n *Node) testIdleConnections() {
 	client, ok := n.client.(interface {
 		WithTimeout(time.Duration) *redis.Client
 	})
@@ -98,8 +105,8 @@ func (n *node) testIdleConnections() {
 		return
 	}
 	defer n.pinging.Store(false)
-	patience := max(n.store.timeout, breakerSilence/2) // a hiccup must not close them all
-	ctx, cancel := context.WithTimeout(n.store.ctx, patience)
+	patience := max(n.pipe.timeout, breakerSilence/2) // a hiccup must not close them all
+	ctx, cancel := context.WithTimeout(n.pipe.ctx, patience)
 	defer cancel()
 	var pings sync.WaitGroup
 	impatient, pool := client.WithTimeout(patience), n.client.PoolStats()
@@ -115,20 +122,20 @@ func (n *node) testIdleConnections() {
 }
 
 // probe tries the node until it answers or has lost its place in the cluster.
-func (n *node) probe() {
-	s := n.store
+func (n *Node) probe() {
+	p := n.pipe
 	for {
-		if s.cluster != nil {
-			s.cluster.ReloadState(s.ctx)
+		if p.cluster != nil {
+			p.cluster.ReloadState(p.ctx)
 		}
 		select {
 		case <-time.After(probeInterval):
-		case <-s.ctx.Done():
+		case <-p.ctx.Done():
 			return
 		}
-		key := s.head
-		if witness := n.witness.Load(); witness != nil {
-			key = *witness
+		key := p.home
+		if sampleKey := n.sampleKey.Load(); sampleKey != nil {
+			key = *sampleKey
 		}
 		// A primary that was replaced may wake up and answer as if it had not been.
 		if !n.routedTo(key) || n.successor.Load() == nil && n.answers(key) {
@@ -139,29 +146,29 @@ func (n *node) probe() {
 	defer n.mu.Unlock()
 	n.probing = false
 	n.failures.Store(0)
-	n.witness.Store(nil)
+	n.sampleKey.Store(nil)
 	n.successor.Store(nil)
 	if n.open.Swap(false) {
-		s.log.Info("tiercache: Redis node is back or replaced", "prefix", s.prefix, "node", n.addr)
+		p.log.Info("tiercache: Redis node is back or replaced", "prefix", p.prefix, "node", n.addr)
 	}
 }
 
 // answers probes with a read that a replica refuses. If that fails on a cluster, it
 // looks for a successor.
-func (n *node) answers(key string) bool {
-	if !unhealthy(n.get(key)) {
+func (n *Node) answers(key string) bool {
+	if !Unhealthy(n.get(key)) {
 		return true
 	}
-	if n != n.store.root {
+	if n != n.pipe.root {
 		n.seekSuccessor(key)
 	}
 	return false
 }
 
 // seekSuccessor asks one other member of the cluster, at random, who serves key.
-func (n *node) seekSuccessor(key string) {
-	s := n.store
-	members := s.members.Load()
+func (n *Node) seekSuccessor(key string) {
+	p := n.pipe
+	members := p.members.Load()
 	if members == nil {
 		return
 	}
@@ -169,32 +176,32 @@ func (n *node) seekSuccessor(key string) {
 		if addr == n.addr {
 			continue
 		}
-		err := s.nodeOf(client).get(key)
+		err := p.nodeOf(client).get(key)
 		if owner, moved := redis.IsMovedError(err); moved && owner != n.addr {
 			client, err = (*members)[owner], nil
 		}
 		if err == nil && client != nil {
-			n.successor.Store(s.nodeOf(client))
-			s.takeovers.Add(1)
+			n.successor.Store(p.nodeOf(client))
+			p.takeovers.Add(1)
 		}
 		return
 	}
 }
 
-func (n *node) get(key string) error {
-	return n.store.doOne(context.Background(), laneControl, op{kind: opCommand, probe: true, node: n, args: []any{"getex", key}}).err
+func (n *Node) get(key string) error {
+	return n.pipe.DoOne(context.Background(), ControlLane, Op{Kind: Command, probe: true, Node: n, Args: []any{"getex", key}}).Err
 }
 
 // routedTo reports whether go-redis takes the node to be key's primary.
-func (n *node) routedTo(key string) bool {
-	if n == n.store.root {
+func (n *Node) routedTo(key string) bool {
+	if n == n.pipe.root {
 		return true
 	}
-	client, err := n.store.cluster.MasterForKey(n.store.noWait, key)
+	client, err := n.pipe.cluster.MasterForKey(n.pipe.noWait, key)
 	return err == nil && n.client == redis.UniversalClient(client)
 }
 
 // forgettable reports whether the node holds no state that a new one would lack.
-func (n *node) forgettable() bool {
+func (n *Node) forgettable() bool {
 	return time.Since(n.created) > time.Minute && n.failures.Load() == 0 && !n.open.Load() && n.successor.Load() == nil
 }

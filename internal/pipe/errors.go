@@ -1,4 +1,4 @@
-package l2
+package pipe
 
 import (
 	"errors"
@@ -21,9 +21,9 @@ func refused(err error) bool {
 	return errors.As(err, &reply)
 }
 
-// unhealthy reports whether err says that a node cannot serve at all, rather than
+// Unhealthy reports whether err says that a node cannot serve at all, rather than
 // that it objects to one command.
-func unhealthy(err error) bool {
+func Unhealthy(err error) bool {
 	return err != nil && (!refused(err) || redis.IsLoadingError(err) || redis.IsMasterDownError(err) || redis.IsClusterDownError(err) ||
 		redis.IsReadOnlyError(err) || redis.IsAuthError(err) || redis.IsMaxClientsError(err))
 }
@@ -46,18 +46,18 @@ func (redactedReply) RedisError()     {}
 
 var deniedCommand = regexp.MustCompile(`'([A-Za-z|]+)' command`)
 
-// noteDenial logs each missing ACL grant once, as the rule that would give it.
-func (s *Store) noteDenial(err error) {
+// NoteRefusal logs each missing ACL grant once, as the rule that would give it.
+func (p *Pipe) NoteRefusal(err error) {
 	if err == nil || !strings.Contains(err.Error(), "NOPERM") {
 		return
 	}
-	grant := "~" + s.prefix + ":* (keys)"
+	grant := "~" + p.prefix + ":* (keys)"
 	if command := deniedCommand.FindStringSubmatch(err.Error()); command != nil {
 		grant = "+" + strings.ToLower(command[1])
 	} else if strings.Contains(err.Error(), " channel") {
-		grant = "&" + s.prefix + ":* (channels)"
+		grant = "&" + p.prefix + ":* (channels)"
 	}
-	if _, logged := s.denials.LoadOrStore(grant, true); !logged {
-		s.log.Error("tiercache: the Redis user lacks a grant", "prefix", s.prefix, "grant", grant)
+	if _, logged := p.denials.LoadOrStore(grant, true); !logged {
+		p.log.Error("tiercache: the Redis user lacks a grant", "prefix", p.prefix, "grant", grant)
 	}
 }

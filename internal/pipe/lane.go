@@ -1,4 +1,4 @@
-package l2
+package pipe
 
 import (
 	"slices"
@@ -6,20 +6,22 @@ import (
 	"time"
 )
 
-// Each node has three lanes, so that large or paused writes delay neither reads nor
-// the small, urgent commands that keep leases and proofs alive.
-type laneKind int
+// A Lane is one of a node's queues. They are apart so that large or paused writes delay
+// neither reads nor small, urgent commands. Ops that are sent together to one node run in
+// order unless one has to be sent again; there is no order between calls.
+type Lane int
 
+// The lanes.
 const (
-	laneRead laneKind = iota
-	laneWrite
-	laneControl
+	ReadLane Lane = iota
+	WriteLane
+	ControlLane
 	laneCount
 )
 
 // One exchange is kept small enough for a healthy node to answer in time.
 const (
-	maxExchangeOps   = 2048
+	MaxExchangeOps   = 2048
 	maxExchangeBytes = 4 << 20
 )
 
@@ -34,22 +36,22 @@ const (
 // A lane merges operations with no timer: whatever queues while its senders are
 // busy goes in the next exchange.
 type lane struct {
-	node *node
-	kind laneKind
+	node *Node
+	kind Lane
 
 	mu      sync.Mutex // another node's is taken before the root's
-	queue   []*op
+	queue   []*Op
 	senders []*sender // none only if queue is empty
 	// trip is the quickest exchange since the lane last had no sender; zero if none.
 	trip time.Duration
 }
 
 // push queues those of ops that are for the lane's node.
-func (l *lane) push(ops []op) {
+func (l *lane) push(ops []Op) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for i := range ops {
-		if ops[i].node == l.node {
+		if ops[i].Node == l.node {
 			l.queueLocked(&ops[i])
 		}
 	}
@@ -57,16 +59,16 @@ func (l *lane) push(ops []op) {
 }
 
 // takeOver queues an op that another node's lane has passed on.
-func (l *lane) takeOver(o *op) {
+func (l *lane) takeOver(o *Op) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.queueLocked(o)
 	l.wakeLocked()
 }
 
-func (l *lane) queueLocked(o *op) {
+func (l *lane) queueLocked(o *Op) {
 	if l.node.open.Load() && !o.probe {
-		o.finish(result{err: ErrDown})
+		o.finish(Result{Err: ErrDown})
 	} else {
 		l.queue = append(l.queue, o)
 	}
@@ -86,22 +88,22 @@ func (l *lane) wakeLocked() {
 			return
 		}
 	}
-	wanted := min(int(l.trip/senderSpacing), l.node.store.sendersPerLane)
+	wanted := min(int(l.trip/senderSpacing), l.node.pipe.sendersPerLane)
 	if len(l.senders) == 0 || len(l.senders) < wanted && l.node.failures.Load() == 0 {
 		l.startSenderLocked()
 	}
 }
 
 // deliver ends s's exchange.
-func (l *lane) deliver(s *sender, results []result) {
+func (l *lane) deliver(s *sender, results []Result) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if s.dismissed {
 		return
 	}
 	for i, o := range s.inFlight {
-		if l.node.passesOn(o, results[i].err) {
-			l.node.store.root.lanes[l.kind].takeOver(o)
+		if l.node.passesOn(o, results[i].Err) {
+			l.node.pipe.root.lanes[l.kind].takeOver(o)
 		} else {
 			o.finish(results[i])
 		}
@@ -115,20 +117,20 @@ func (l *lane) deliver(s *sender, results []result) {
 }
 
 // begin takes s's next exchange from the queue.
-func (l *lane) begin(s *sender) []*op {
+func (l *lane) begin(s *sender) []*Op {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if s.dismissed || len(l.queue) == 0 {
 		return nil
 	}
 	n, size := 0, 0
-	for ; n < min(len(l.queue), maxExchangeOps) && size < maxExchangeBytes; n++ {
+	for ; n < min(len(l.queue), MaxExchangeOps) && size < maxExchangeBytes; n++ {
 		size += l.queue[n].size()
 	}
 	s.inFlight = append(s.inFlight, l.queue[:n]...)
 	l.queue = slices.Delete(l.queue, 0, n)
 	s.began = time.Now()
-	s.deadline, s.graces = s.began.Add(l.node.store.timeout), 0
+	s.deadline, s.extensions = s.began.Add(l.node.pipe.timeout), 0
 	l.wakeLocked() // for what did not fit
 	return s.inFlight
 }

@@ -1,4 +1,4 @@
-package l2
+package pipe
 
 import (
 	"context"
@@ -11,9 +11,9 @@ import (
 
 // An exchange is a round trip to a node. A sender keeps one, to reuse its slices.
 type exchange struct {
-	node     *node
-	ops      []*op
-	results  []result // one for each op
+	node     *Node
+	ops      []*Op
+	results  []Result // one for each op
 	commands []command
 	// next chains the ops of a command: it has the index of each op's successor.
 	next   []int
@@ -28,10 +28,10 @@ type command struct {
 
 // run sends ops to the node. What fails for a reason that a second try can mend goes
 // again through the application's client, which follows redirects.
-func (x *exchange) run(ctx context.Context, ops []*op) {
+func (x *exchange) run(ctx context.Context, ops []*Op) {
 	n := x.node
-	if n.witness.Load() == nil {
-		n.serves(ops[0].key)
+	if n.sampleKey.Load() == nil {
+		n.serves(ops[0].Key)
 	}
 	x.ops = ops
 	x.results = slices.Grow(x.results, len(ops))[:len(ops)]
@@ -41,24 +41,25 @@ func (x *exchange) run(ctx context.Context, ops []*op) {
 
 	var again []command
 	for i := range x.results {
-		if err := x.results[i].err; err != nil && n.mendable(ops[i], err) {
+		if err := x.results[i].Err; err != nil && n.mendable(ops[i], err) {
 			again = append(again, command{Cmder: plainCommand(ctx, ops[i]), first: i, count: 1})
 		}
 	}
 	if len(again) > 0 && ctx.Err() == nil {
-		x.roundTrip(ctx, n.store.rdb, again)
+		x.roundTrip(ctx, n.pipe.rdb, again)
 	}
 
 	for i := range x.results {
-		err := x.results[i].err
-		if n.store.noteDenial(err); unhealthy(err) {
+		err := x.results[i].Err
+		if n.pipe.NoteRefusal(err); Unhealthy(err) {
 			if ctx.Err() == nil { // or else the watchdog has counted it
-				n.failed(err, ops[i].key)
+				n.failed(err, ops[i].Key)
 			}
 			return
 		}
 	}
 	n.answered()
+	n.pipe.refreshMembers()
 }
 
 func (x *exchange) reset() {
@@ -68,11 +69,11 @@ func (x *exchange) reset() {
 	x.ops, x.results, x.commands, x.next = nil, x.results[:0], x.commands[:0], x.next[:0]
 }
 
-func (n *node) mendable(o *op, err error) bool {
+func (n *Node) mendable(o *Op, err error) bool {
 	if redis.HasErrorPrefix(err, "NOSCRIPT") {
 		return true
 	}
-	if n.store.cluster == nil || o.key == "" {
+	if n.pipe.cluster == nil || o.Key == "" {
 		return false
 	}
 	_, ask := redis.IsAskError(err)
@@ -83,8 +84,8 @@ func (n *node) mendable(o *op, err error) bool {
 // passesOn reports whether an op is to go again from the root's lane. The key's new
 // node may be down, and must not hold up this one's lane: go-redis sends the keys of a
 // failed shard to any node.
-func (n *node) passesOn(o *op, err error) bool {
-	if err == nil || n == n.store.root || o.key == "" {
+func (n *Node) passesOn(o *Op, err error) bool {
+	if err == nil || n == n.pipe.root || o.Key == "" {
 		return false
 	}
 	_, moved := redis.IsMovedError(err)
@@ -95,7 +96,7 @@ func (n *node) passesOn(o *op, err error) bool {
 // share a DEL.
 func (x *exchange) merge(ctx context.Context) {
 	for i, o := range x.ops {
-		if g, ok := x.node.store.groupOf(o); ok && !x.node.redirects() {
+		if g, ok := x.node.pipe.groupOf(o); ok && !x.node.redirects() {
 			if place, known := x.places[g]; known {
 				c := &x.commands[place]
 				x.next[c.last], c.last, c.count = i, i, c.count+1
@@ -111,22 +112,22 @@ func (x *exchange) merge(ctx context.Context) {
 }
 
 // redirects reports whether the node stands for whichever node of a cluster has a key.
-func (n *node) redirects() bool { return n.store.cluster != nil && n == n.store.root }
+func (n *Node) redirects() bool { return n.pipe.cluster != nil && n == n.pipe.root }
 
 // A group is a kind of op and, on a cluster, a slot.
 type group struct {
-	kind opKind
+	kind Kind
 	slot int
 }
 
-func (s *Store) groupOf(o *op) (g group, ok bool) {
+func (p *Pipe) groupOf(o *Op) (g group, ok bool) {
 	switch {
-	case o.kind != opDelete && (o.kind != opGet || s.replicaReads):
+	case o.Kind != Delete && (o.Kind != Get || p.replicaReads):
 		return group{}, false
-	case s.cluster == nil:
-		return group{kind: o.kind}, true
-	case strings.Contains(o.key, "{"): // other keys rarely share a slot
-		return group{o.kind, Slot(o.key)}, true
+	case p.cluster == nil:
+		return group{kind: o.Kind}, true
+	case strings.Contains(o.Key, "{"): // other keys rarely share a slot
+		return group{o.Kind, Slot(o.Key)}, true
 	}
 	return group{}, false
 }
@@ -140,18 +141,18 @@ func (x *exchange) fastCommand(ctx context.Context, c command) redis.Cmder {
 		// and a hook may keep a command.
 		args, keys := make([]any, 1+c.count), make([]string, c.count)
 		for n, i := 0, c.first; n < c.count; n, i = n+1, x.next[i] {
-			keys[n], args[1+n] = x.ops[i].key, &keys[n]
+			keys[n], args[1+n] = x.ops[i].Key, &keys[n]
 		}
-		if first.kind == opDelete {
+		if first.Kind == Delete {
 			args[0] = "del"
 			return redis.NewCmd(ctx, args...)
 		}
 		args[0] = "mget"
 		return redis.NewStringSliceCmd(ctx, args...)
-	case first.kind == opGet && !x.node.store.replicaReads:
-		return redis.NewStringCmd(ctx, "get", first.key)
-	case first.kind == opScript:
-		return scriptCommand(ctx, "evalsha", first.script.sha, first)
+	case first.Kind == Get && !x.node.pipe.replicaReads:
+		return redis.NewStringCmd(ctx, "get", first.Key)
+	case first.Kind == Eval:
+		return scriptCommand(ctx, "evalsha", first.Script.sha, first)
 	default:
 		return plainCommand(ctx, first)
 	}
@@ -159,24 +160,28 @@ func (x *exchange) fastCommand(ctx context.Context, c command) redis.Cmder {
 
 // plainCommand is the form of an op that works on any primary, even while its
 // slot migrates.
-func plainCommand(ctx context.Context, o *op) redis.Cmder {
-	switch o.kind {
-	case opGet:
+func plainCommand(ctx context.Context, o *Op) redis.Cmder {
+	switch o.Kind {
+	case Get:
 		// GETEX without options is a GET that counts as a write, so neither
 		// go-redis nor Redis lets a replica serve it.
-		return redis.NewStringCmd(ctx, "getex", o.key)
-	case opDelete:
-		return redis.NewCmd(ctx, "del", o.key)
-	case opScript:
-		return scriptCommand(ctx, "eval", o.script.source, o)
+		return redis.NewStringCmd(ctx, "getex", o.Key)
+	case Delete:
+		return redis.NewCmd(ctx, "del", o.Key)
+	case Eval:
+		return scriptCommand(ctx, "eval", o.Script.source, o)
 	default:
-		return redis.NewCmd(ctx, o.args...)
+		return redis.NewCmd(ctx, o.Args...)
 	}
 }
 
-func scriptCommand(ctx context.Context, verb, script string, o *op) redis.Cmder {
-	args := make([]any, 0, 4+len(o.args))
-	cmd := redis.NewCmd(ctx, append(append(args, verb, script, 1, o.key), o.args...)...)
+func scriptCommand(ctx context.Context, verb, script string, o *Op) redis.Cmder {
+	args := make([]any, 0, 4+len(o.MoreKeys)+len(o.Args))
+	args = append(args, verb, script, 1+len(o.MoreKeys), o.Key)
+	for _, key := range o.MoreKeys {
+		args = append(args, key)
+	}
+	cmd := redis.NewCmd(ctx, append(args, o.Args...)...)
 	cmd.SetFirstKeyPos(3)
 	return cmd
 }
@@ -203,24 +208,24 @@ func (x *exchange) roundTrip(ctx context.Context, client redis.UniversalClient, 
 }
 
 func (x *exchange) unpack(c command) {
-	r := result{err: Redact(c.Err())}
+	r := Result{Err: Redact(c.Err())}
 	// A key of the wrong type reads as absent, as it does in an MGET.
-	if r.err != nil && (errors.Is(r.err, redis.Nil) || redis.HasErrorPrefix(r.err, "WRONGTYPE")) {
-		r.err = nil
+	if r.Err != nil && (errors.Is(r.Err, redis.Nil) || redis.HasErrorPrefix(r.Err, "WRONGTYPE")) {
+		r.Err = nil
 	}
 	var texts []string
 	switch cmd := c.Cmder.(type) {
 	case *redis.StringCmd:
-		r.text = cmd.Val()
+		r.Text = cmd.Val()
 	case *redis.StringSliceCmd:
 		texts = cmd.Val()
 	case *redis.Cmd:
-		r.value = cmd.Val()
-		r.text, _ = r.value.(string)
+		r.Value = cmd.Val()
+		r.Text, _ = r.Value.(string)
 	}
 	for n, i := 0, c.first; n < c.count; n, i = n+1, x.next[i] {
 		if x.results[i] = r; n < len(texts) {
-			x.results[i].text = texts[n]
+			x.results[i].Text = texts[n]
 		}
 	}
 }
