@@ -10,6 +10,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/value"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -72,7 +73,7 @@ func benchShape[V any](b *testing.B, name string, value V) {
 	defer func() { require.NoError(b, client.Close()) }()
 	cache := warm(b, client, tier.Config[int64, V]{}, []int64{0}, func(int64) V { return value })
 
-	ours, err := codec.Examine[V](codec.Options{Codec: codec.Msgpack})
+	ours, err := value.Examine[V](value.Options{Codec: codec.Msgpack})
 	require.NoError(b, err)
 	payload, err := ours.Encode(value)
 	require.NoError(b, err)
@@ -85,7 +86,7 @@ func benchShape[V any](b *testing.B, name string, value V) {
 		b.Run(name+"/"+step, func(b *testing.B) { withCallers(b, 1, func(int64) error { return do() }) })
 	}
 	run("L1Hit", func() error { _, err := cache.Get(ctx, 0); return err })
-	run("Decode", func() error { _, err := ours.Decode(payload, new(codec.Stored[V])); return err })
+	run("Decode", func() error { _, err := ours.Decode(payload, new(value.Stored[V])); return err })
 	run("msgpack-Decode", func() error { return msgpack.Unmarshal(buffer.Bytes(), new(V)) })
 	run("Encode", func() error { _, err := ours.Encode(value); return err })
 	run("msgpack-Encode", func() error { buffer.Reset(); return encoder.Encode(&value) })

@@ -1,12 +1,12 @@
-// Package codec turns values into bytes and back, and works out what a type
-// allows: whether it survives the trip, how to tell it from other types, and the
-// cheapest way to give each caller a copy of its own.
+// Package codec has the ways in which a cache can turn its values into bytes and back.
 package codec
 
 import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+
+	"github.com/tiercache/tiercache/internal/value"
 )
 
 // Codec encodes the values of a cache. Both methods get a pointer to the cache's
@@ -41,6 +41,9 @@ var (
 	Raw Codec = rawCodec{}
 )
 
+// The names of these types are in every stored fingerprint.
+type msgpackCodec struct{ value.Msgpack }
+
 type jsonCodec struct{}
 
 func (jsonCodec) Marshal(ptr any) ([]byte, error)      { return json.Marshal(ptr) }
@@ -49,7 +52,7 @@ func (jsonCodec) Unmarshal(data []byte, ptr any) error { return json.Unmarshal(d
 type rawCodec struct{}
 
 func (rawCodec) Check(t reflect.Type) error {
-	if t.Kind() != reflect.String && !isBytes(t) {
+	if t.Kind() != reflect.String && !value.IsBytes(t) {
 		return fmt.Errorf("codec.Raw carries strings and byte slices, not %s", t)
 	}
 	return nil
@@ -70,8 +73,4 @@ func (rawCodec) Unmarshal(data []byte, ptr any) error {
 		v.SetBytes(data)
 	}
 	return nil
-}
-
-func isBytes(t reflect.Type) bool {
-	return t.Kind() == reflect.Slice && t.Elem() == reflect.TypeFor[byte]()
 }

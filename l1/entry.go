@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/value"
 )
 
 const (
@@ -42,13 +42,13 @@ func NewEntry[K comparable, T any](key K) *Entry[K, T] {
 				entry Entry[K, T]
 			})
 			*text = unsafe.String(&both.text[0], copy(both.text[:], *text))
-			both.entry.key, both.entry.bytes = key, codec.Allocated(int(unsafe.Sizeof(*both)))+indexBytes
+			both.entry.key, both.entry.bytes = key, value.Allocated(int(unsafe.Sizeof(*both)))+indexBytes
 			return &both.entry
 		}
 		*text = strings.Clone(*text)
 	}
 	e := &Entry[K, T]{key: key}
-	e.bytes = codec.Allocated(int(unsafe.Sizeof(*e))) + codec.Referenced(&e.key) + indexBytes
+	e.bytes = value.Allocated(int(unsafe.Sizeof(*e))) + value.Referenced(&e.key) + indexBytes
 	return e
 }
 

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/value"
 	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l1"
 	"github.com/tiercache/tiercache/xfetch"
@@ -19,7 +19,7 @@ type Cache[K comparable, V any] struct {
 	client    *Client
 	trust     *invalidation.Trust
 	table     *l1.Table[K, item[V]]
-	values    *codec.Type[V]
+	values    *value.Type[V]
 	shares    bool // values.Shares()
 	notFound  error
 	policy    xfetch.Policy
@@ -53,7 +53,7 @@ func New[K comparable, V any](client *Client, cfg Config[K, V]) (*Cache[K, V], e
 	if err := cfg.resolve(); err != nil {
 		return nil, err
 	}
-	values, err := codec.Examine[V](codec.Options{Codec: cfg.Codec, Version: cfg.Version, NoCopy: cfg.NoCopy})
+	values, err := value.Examine[V](value.Options{Codec: cfg.Codec, Version: cfg.Version, NoCopy: cfg.NoCopy})
 	if err != nil {
 		return nil, fmt.Errorf("tier: Config.Codec cannot carry the values of %s: %w", cfg.Name, err)
 	}

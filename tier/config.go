@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/value"
 	"github.com/tiercache/tiercache/l2"
 )
 
@@ -219,7 +220,7 @@ func (cfg *Config[K, V]) resolve() error {
 	if cfg.Codec == nil {
 		cfg.Codec = codec.Msgpack
 	}
-	if !codec.Flat(reflect.TypeFor[K]()) {
+	if !value.Flat(reflect.TypeFor[K]()) {
 		// A load can outlive its call, by when the caller may have changed what the key refers to.
 		c.fail("Key", fmt.Errorf("cannot serve %s, which holds a pointer or an interface: use a plain struct", reflect.TypeFor[K]()))
 	} else if cfg.Key == nil {

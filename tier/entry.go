@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/value"
 	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l1"
 	"github.com/tiercache/tiercache/xfetch"
@@ -29,7 +29,7 @@ type item[V any] struct {
 	tags       *invalidation.TagMark
 	notFound   bool
 	failures   atomic.Int32 // refreshes that have failed
-	stored     codec.Stored[V]
+	stored     value.Stored[V]
 
 	expires, life, delta time.Duration
 	written              int64        // tells this write from others of the key, in any process

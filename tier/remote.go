@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/value"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/xfetch"
 )
@@ -134,7 +134,7 @@ func (c *Cache[K, V]) landStored(f *flight[K, V], asOf time.Duration, now clockR
 
 	var e *entry[K, V]
 	if env.Compressed {
-		env.Payload, err = codec.Decompress(env.Payload, c.cfg.MaxValueBytes)
+		env.Payload, err = value.Decompress(env.Payload, c.cfg.MaxValueBytes)
 	}
 	if err == nil && len(env.Payload) <= c.cfg.MaxValueBytes {
 		e, err = c.unpack(f.key, &env, now.monotonic+remaining, life)

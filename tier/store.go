@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/value"
 	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/xfetch"
@@ -30,14 +30,14 @@ func failures[K comparable, V any](n int, err error) []loaded[K, V] {
 }
 
 // pack calls the application's TTLFor and codec.
-func (c *Cache[K, V]) pack(key K, value V, found bool, delta time.Duration) (l loaded[K, V]) {
+func (c *Cache[K, V]) pack(key K, v V, found bool, delta time.Duration) (l loaded[K, V]) {
 	env := &l.envelope
 	ttl := c.cfg.NotFoundTTL
 	if found {
 		if ttl = c.cfg.TTL; c.cfg.TTLFor != nil {
-			ttl = min(ttl, c.cfg.TTLFor(key, value))
+			ttl = min(ttl, c.cfg.TTLFor(key, v))
 		}
-		if env.Payload, l.err = c.values.Encode(value); l.err != nil {
+		if env.Payload, l.err = c.values.Encode(v); l.err != nil {
 			return l
 		}
 	}
@@ -51,7 +51,7 @@ func (c *Cache[K, V]) pack(key K, value V, found bool, delta time.Duration) (l l
 	env.Expiry = now.wall.Add(env.Life)
 	l.entry, l.err = c.unpack(key, env, now.monotonic+env.Life, env.Life)
 	if c.client.redis != nil && !l.unstored {
-		env.Payload, env.Compressed = codec.Compress(env.Payload)
+		env.Payload, env.Compressed = value.Compress(env.Payload)
 	}
 	return l
 }

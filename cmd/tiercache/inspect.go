@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/value"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/xfetch"
 )
@@ -121,7 +121,7 @@ func (found inspection) print(in *invocation) {
 func render(env xfetch.Envelope) json.RawMessage {
 	payload := env.Payload
 	if env.Compressed {
-		payload, _ = codec.Decompress(payload, 256<<20) // nothing, if it is damaged
+		payload, _ = value.Decompress(payload, 256<<20) // nothing, if it is damaged
 	}
 	for _, candidate := range []any{json.RawMessage(payload), fromMsgpack(payload)} {
 		if text, err := json.Marshal(candidate); err == nil && candidate != nil && payload != "" {

@@ -1,4 +1,4 @@
-package codec_test
+package value_test
 
 import (
 	"math/rand/v2"
@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/value"
 	"github.com/tiercache/tiercache/internal/testkit/harness"
 )
 
@@ -148,7 +149,7 @@ func FuzzDecode(f *testing.F) {
 		f.Add(payload)
 	}
 	f.Fuzz(func(t *testing.T, payload string) {
-		var stored codec.Stored[everything]
+		var stored value.Stored[everything]
 		heapBytes, err := typ.Decode(payload, &stored)
 		if err != nil {
 			assert.NotContains(t, err.Error(), "panicked")
@@ -180,7 +181,7 @@ func checkEstimate[V any](t *testing.T, name string, v V) {
 	typ := examine[V](t, codec.Msgpack)
 	payload, err := typ.Encode(v)
 	require.NoError(t, err)
-	stored := make([]codec.Stored[V], max(16, 2<<20/(len(payload)+100)))
+	stored := make([]value.Stored[V], max(16, 2<<20/(len(payload)+100)))
 	var estimate int64
 	before := harness.HeapInUse()
 	for i := range stored {

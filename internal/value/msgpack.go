@@ -1,4 +1,4 @@
-package codec
+package value
 
 import (
 	"bytes"
@@ -22,17 +22,21 @@ var (
 	errMalformed = errors.New("payload does not match the type")
 )
 
-// msgpackCodec takes the msgpack library's scalars and does its own walk over
+// Msgpack takes the msgpack library's scalars and does its own walk over
 // types. The library's walk drops a time's offset, truncates integers, and
 // allocates whatever a length field declares.
-type msgpackCodec struct{}
+type Msgpack struct{}
 
-func (msgpackCodec) Check(t reflect.Type) error {
+func (Msgpack) planned() {}
+
+// Check implements codec.Checker.
+func (Msgpack) Check(t reflect.Type) error {
 	_, err := planFor(t)
 	return err
 }
 
-func (msgpackCodec) Marshal(ptr any) ([]byte, error) {
+// Marshal implements Codec.
+func (Msgpack) Marshal(ptr any) ([]byte, error) {
 	v := reflect.ValueOf(ptr).Elem()
 	p, err := planFor(v.Type())
 	if err != nil {
@@ -42,7 +46,8 @@ func (msgpackCodec) Marshal(ptr any) ([]byte, error) {
 	return []byte(payload), err
 }
 
-func (msgpackCodec) Unmarshal(data []byte, ptr any) error {
+// Unmarshal implements Codec.
+func (Msgpack) Unmarshal(data []byte, ptr any) error {
 	v := reflect.ValueOf(ptr).Elem()
 	p, err := planFor(v.Type())
 	if err == nil {

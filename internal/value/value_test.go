@@ -1,4 +1,4 @@
-package codec_test
+package value_test
 
 import (
 	"database/sql"
@@ -19,11 +19,12 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/value"
 )
 
-func examine[V any](t testing.TB, c codec.Codec) *codec.Type[V] {
+func examine[V any](t testing.TB, c codec.Codec) *value.Type[V] {
 	t.Helper()
-	typ, err := codec.Examine[V](codec.Options{Codec: c})
+	typ, err := value.Examine[V](value.Options{Codec: c})
 	require.NoError(t, err)
 	return typ
 }
@@ -34,7 +35,7 @@ func store[V any](t testing.TB, c codec.Codec, v V) (get func() V) {
 	typ := examine[V](t, c)
 	payload, err := typ.Encode(v)
 	require.NoError(t, err)
-	var stored codec.Stored[V]
+	var stored value.Stored[V]
 	_, err = typ.Decode(payload, &stored)
 	require.NoError(t, err)
 	return func() V {
@@ -129,7 +130,7 @@ func TestTimesKeepInstantAndOffset(t *testing.T) {
 }
 
 func refusal[V any](c codec.Codec) string {
-	if _, err := codec.Examine[V](codec.Options{Codec: c}); err != nil {
+	if _, err := value.Examine[V](value.Options{Codec: c}); err != nil {
 		return err.Error()
 	}
 	return ""
@@ -154,7 +155,7 @@ func TestTypesThatWouldChangeAreRefused(t *testing.T) {
 }
 
 func fingerprint[V any](t *testing.T, c codec.Codec, version int) uint64 {
-	typ, err := codec.Examine[V](codec.Options{Codec: c, Version: version})
+	typ, err := value.Examine[V](value.Options{Codec: c, Version: version})
 	require.NoError(t, err)
 	return typ.Fingerprint()
 }
@@ -232,7 +233,7 @@ type node struct {
 }
 
 func decodeError[V any](t testing.TB, payload string) error {
-	_, err := examine[V](t, codec.Msgpack).Decode(payload, new(codec.Stored[V]))
+	_, err := examine[V](t, codec.Msgpack).Decode(payload, new(value.Stored[V]))
 	return err
 }
 
@@ -283,11 +284,11 @@ func TestADecoderMayBuildCycles(t *testing.T) {
 		got := store(t, c, &family{})()
 		assert.Same(t, got, got.Children[1].Parent)
 
-		shared, err := codec.Examine[*family](codec.Options{Codec: c, NoCopy: true})
+		shared, err := value.Examine[*family](value.Options{Codec: c, NoCopy: true})
 		require.NoError(t, err)
 		payload, err := shared.Encode(got)
 		require.NoError(t, err)
-		heapBytes, err := shared.Decode(payload, new(codec.Stored[*family]))
+		heapBytes, err := shared.Decode(payload, new(value.Stored[*family]))
 		require.NoError(t, err)
 		assert.Less(t, heapBytes, int64(4000))
 	}
@@ -317,26 +318,26 @@ func TestUnencodableValuesAreErrors(t *testing.T) {
 
 func TestCompression(t *testing.T) {
 	text := strings.Repeat("a line that repeats\n", 1000)
-	block, compressed := codec.Compress(text)
+	block, compressed := value.Compress(text)
 	require.True(t, compressed)
 	assert.Less(t, len(block), len(text)/10)
-	got, err := codec.Decompress(block, len(text))
+	got, err := value.Decompress(block, len(text))
 	require.NoError(t, err)
 	assert.Equal(t, text, got)
 
-	_, err = codec.Decompress(block, len(text)-1)
+	_, err = value.Decompress(block, len(text)-1)
 	assert.ErrorContains(t, err, "over the limit")
-	_, err = codec.Decompress(block[:len(block)/2], len(text))
+	_, err = value.Decompress(block[:len(block)/2], len(text))
 	assert.Error(t, err)
 	assert.Less(t, allocatedBy(func() {
-		_, err = codec.Decompress("\xff\xff\xff\xff\x07", 8<<20)
+		_, err = value.Decompress("\xff\xff\xff\xff\x07", 8<<20)
 	}), uint64(64<<10))
 	assert.Error(t, err)
 
 	noise := make([]byte, 64<<10)
 	_, _ = seeded(1).Read(noise)
 	for _, payload := range []string{text[:1000], string(noise)} {
-		same, compressed := codec.Compress(payload)
+		same, compressed := value.Compress(payload)
 		assert.False(t, compressed)
 		assert.Equal(t, payload, same)
 	}

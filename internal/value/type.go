@@ -1,11 +1,26 @@
-package codec
+// Package value works out what a cache's value type allows: whether it survives the trip
+// to Redis, how to tell it from other types, and the cheapest way to give each caller a copy.
+package value
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"strings"
 	"unsafe"
 )
+
+// Errors of Encode for a value that is good, but cannot be stored.
+var (
+	ErrLossy    = errors.New("the value would not come back unchanged")
+	ErrTooLarge = errors.New("the value is too large to store")
+)
+
+// Codec is codec.Codec.
+type Codec interface {
+	Marshal(ptr any) ([]byte, error)
+	Unmarshal(data []byte, ptr any) error
+}
 
 // Type is what a cache needs to know about V, worked out once.
 type Type[V any] struct {
@@ -23,22 +38,26 @@ type Options struct {
 	Codec   Codec
 	Version int  // goes into the fingerprint
 	NoCopy  bool // callers share the stored value
+	// KeyShape goes into the fingerprint, unless it is empty.
+	KeyShape string
+	// MaxBytes bounds a payload, unless it is zero.
+	MaxBytes int
 }
 
 // Examine prepares for values of type V, or says why the codec cannot carry them.
 func Examine[V any](o Options) (*Type[V], error) {
 	rt := reflect.TypeFor[V]()
-	if checker, ok := o.Codec.(Checker); ok {
+	if checker, ok := o.Codec.(interface{ Check(reflect.Type) error }); ok {
 		if err := checker.Check(rt); err != nil {
 			return nil, err
 		}
 	}
-	t := &Type[V]{codec: o.Codec, fingerprint: fingerprint(rt, o.Codec, o.Version)}
-	if o.Codec == Msgpack {
+	t := &Type[V]{codec: o.Codec, fingerprint: fingerprint(rt, o)}
+	if _, ok := o.Codec.(interface{ planned() }); ok {
 		t.plan, _ = planFor(rt) // Check has passed
 	}
 	if !o.NoCopy && !Flat(rt) {
-		t.copier = newCopier(rt, o.Codec != Msgpack)
+		t.copier = newCopier(rt, t.plan == nil)
 		t.decodes = t.copier == nil
 	}
 	return t, nil

@@ -1,4 +1,4 @@
-package codec
+package value
 
 import (
 	"fmt"
@@ -10,10 +10,13 @@ import (
 
 // fingerprint hashes whatever decides how a payload is read. The name of a plain
 // struct is left out, so renaming or moving one keeps its entries.
-func fingerprint(t reflect.Type, c Codec, version int) uint64 {
+func fingerprint(t reflect.Type, o Options) uint64 {
 	sum := xxhash.New()
-	_, _ = fmt.Fprintf(sum, "%T %d ", c, version) // a digest never fails
+	_, _ = fmt.Fprintf(sum, "%T %d ", o.Codec, o.Version) // a digest never fails
 	describe(sum, t, map[reflect.Type]int{})
+	if o.KeyShape != "" {
+		_, _ = fmt.Fprintf(sum, " key %q", o.KeyShape)
+	}
 	return sum.Sum64()
 }
 

@@ -1,4 +1,4 @@
-package codec
+package value
 
 import (
 	"reflect"
@@ -55,7 +55,7 @@ func planScalar(p *plan, t reflect.Type) bool {
 			v.SetString(s)
 			return err
 		}
-	case isBytes(t):
+	case IsBytes(t):
 		planNilable(p, func(e *encoder, v reflect.Value) error {
 			return e.EncodeBytes(v.Bytes())
 		}, func(d *decoder, v reflect.Value) error {
@@ -68,6 +68,11 @@ func planScalar(p *plan, t reflect.Type) bool {
 		return false
 	}
 	return true
+}
+
+// IsBytes reports whether t is a slice of bytes.
+func IsBytes(t reflect.Type) bool {
+	return t.Kind() == reflect.Slice && t.Elem() == reflect.TypeFor[byte]()
 }
 
 // encodeTime writes a time in UTC as a msgpack timestamp, and any other as
