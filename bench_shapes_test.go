@@ -67,20 +67,20 @@ func BenchmarkShapes(b *testing.B) {
 	benchShape(b, "bytes", []byte(prose(4<<10)))
 }
 
-func benchShape[V any](b *testing.B, name string, value V) {
+func benchShape[V any](b *testing.B, name string, v V) {
 	client, err := tier.NewClient(tier.ClientConfig{})
 	require.NoError(b, err)
 	defer func() { require.NoError(b, client.Close()) }()
-	cache := warm(b, client, tier.Config[int64, V]{}, []int64{0}, func(int64) V { return value })
+	cache := warm(b, client, tier.Config[int64, V]{}, []int64{0}, func(int64) V { return v })
 
 	ours, err := value.Examine[V](value.Options{Codec: codec.Msgpack})
 	require.NoError(b, err)
-	payload, err := ours.Encode(value)
+	payload, err := ours.Encode(v)
 	require.NoError(b, err)
 	var buffer bytes.Buffer
 	encoder := msgpack.NewEncoder(&buffer)
 	encoder.UseArrayEncodedStructs(true) // its fastest form
-	require.NoError(b, encoder.Encode(&value))
+	require.NoError(b, encoder.Encode(&v))
 
 	run := func(step string, do func() error) {
 		b.Run(name+"/"+step, func(b *testing.B) { withCallers(b, 1, func(int64) error { return do() }) })
@@ -88,6 +88,6 @@ func benchShape[V any](b *testing.B, name string, value V) {
 	run("L1Hit", func() error { _, err := cache.Get(ctx, 0); return err })
 	run("Decode", func() error { _, err := ours.Decode(payload, new(value.Stored[V])); return err })
 	run("msgpack-Decode", func() error { return msgpack.Unmarshal(buffer.Bytes(), new(V)) })
-	run("Encode", func() error { _, err := ours.Encode(value); return err })
-	run("msgpack-Encode", func() error { buffer.Reset(); return encoder.Encode(&value) })
+	run("Encode", func() error { _, err := ours.Encode(v); return err })
+	run("msgpack-Encode", func() error { buffer.Reset(); return encoder.Encode(&v) })
 }
