@@ -27,31 +27,33 @@ func (n *node) cancellableGet(key string) (cancel func(), result func() error) {
 }
 
 func TestACancelledCallerFailsNoOneElse(t *testing.T) {
-	r := onCluster(t)
-	n := r.node()
-	held, release := r.hold()
-	cancelFirst, first := n.cancellableGet("k")
-	receive(t, held)
-	cancelFollower, follower := n.cancellableGet("k")
-	others := async(t, func() bool { harness.Together(48, func(int) { assert.Equal(t, 1, n.version("k")) }); return true })
-	n.awaitJoiners(49)
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t)
+		n := r.node()
+		held, release := r.hold()
+		cancelFirst, first := n.cancellableGet("k")
+		receive(t, held)
+		cancelFollower, follower := n.cancellableGet("k")
+		others := async(t, func() bool { harness.Together(48, func(int) { assert.Equal(t, 1, n.version("k")) }); return true })
+		n.awaitJoiners(49)
 
-	cancelFirst()
-	assert.ErrorIs(t, first(), context.Canceled)
-	cancelFollower()
-	assert.ErrorIs(t, follower(), context.Canceled)
-	newcomer := async(t, func() int { return n.version("k") })
-	n.awaitJoiners(50)
-	release()
-	others()
-	assert.Equal(t, []int{1, 1}, []int{newcomer(), r.loadsOf("k")})
-	assert.False(t, r.leased("k"))
+		cancelFirst()
+		assert.ErrorIs(t, first(), context.Canceled)
+		cancelFollower()
+		assert.ErrorIs(t, follower(), context.Canceled)
+		newcomer := async(t, func() int { return n.version("k") })
+		n.awaitJoiners(50)
+		release()
+		others()
+		assert.Equal(t, []int{1, 1}, []int{newcomer(), r.loadsOf("k")})
+		assert.False(t, r.leased("k"))
+	})
 }
 
 func TestACallerThatLeavesDuringARedisStepFailsNoOneElse(t *testing.T) {
 	for step, command := range map[string]string{"read": "get\r\n", "claim": "nx"} {
-		t.Run(step, func(t *testing.T) {
-			r := onCluster(t, patient)
+		subBubble(t, step, func(t *testing.T) {
+			r := inMemory(t, patient)
 			a := r.node()
 			held, release := a.proxy.Hold(faultproxy.Request(command, r.redisKey("k")))
 			cancel, first := a.cancellableGet("k")
@@ -67,14 +69,15 @@ func TestACallerThatLeavesDuringARedisStepFailsNoOneElse(t *testing.T) {
 }
 
 func TestAnOrphanLeaseExpires(t *testing.T) {
-	t.Parallel()
-	r := onCluster(t)
-	a, b := r.node(), r.node()
-	_, release := a.proxy.Hold(faultproxy.Request("nx", r.redisKey("k")))
-	assert.Equal(t, 1, a.version("k"), "without the lease, after RedisTimeout")
-	release()
-	eventually(t, "the late claim", func() bool { return r.leased("k") })
-	assert.Less(t, timed(func() { b.version("k") }), 1600*time.Millisecond+slack)
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t)
+		a, b := r.node(), r.node()
+		_, release := a.proxy.Hold(faultproxy.Request("nx", r.redisKey("k")))
+		assert.Equal(t, 1, a.version("k"), "without the lease, after RedisTimeout")
+		release()
+		eventually(t, "the late claim", func() bool { return r.leased("k") })
+		assert.Less(t, timed(func() { b.version("k") }), 1610*time.Millisecond)
+	})
 }
 
 func TestALostReplyToAClaimDoesNotMakeItWaitForItself(t *testing.T) {
@@ -96,23 +99,25 @@ var crashes = map[string]func(context.Context) error{
 
 func TestALoaderThatCrashesIsAnError(t *testing.T) {
 	for want, crash := range crashes {
-		r := onCluster(t)
-		n := r.node()
-		_, release := r.hold(crash)
-		all := async(t, func() bool {
-			harness.Together(10, func(int) {
-				if err := n.err("k"); assert.ErrorContains(t, err, want) && want != "Goexit" {
-					assert.ErrorContains(t, err, "caller_test.go", "the stack")
-				}
+		subBubble(t, want, func(t *testing.T) {
+			r := inMemory(t)
+			n := r.node()
+			_, release := r.hold(crash)
+			all := async(t, func() bool {
+				harness.Together(10, func(int) {
+					if err := n.err("k"); assert.ErrorContains(t, err, want) && want != "Goexit" {
+						assert.ErrorContains(t, err, "caller_test.go", "the stack")
+					}
+				})
+				return true
 			})
-			return true
+			n.awaitJoiners(9)
+			release()
+			all()
+			assert.False(t, r.inL2("k"), "no lease may be left")
+			assert.Equal(t, 1, n.version("k"))
+			assert.EqualValues(t, 1, n.Stats().LoadErrors)
 		})
-		n.awaitJoiners(9)
-		release()
-		all()
-		assert.False(t, r.inL2("k"), "no lease may be left")
-		assert.Equal(t, 1, n.version("k"))
-		assert.EqualValues(t, 1, n.Stats().LoadErrors)
 	}
 }
 
@@ -152,8 +157,8 @@ func TestEveryWayOutOfALoadReleasesTheLease(t *testing.T) {
 		"a timeout":     {taking(2 * time.Second), func(c *rowConfig) { c.LoadTimeout = 500 * time.Millisecond }},
 		"a failed fill": {failing(nil), func(*rowConfig) {}},
 	} {
-		t.Run(name, func(t *testing.T) {
-			r := onCluster(t)
+		subBubble(t, name, func(t *testing.T) {
+			r := inMemory(t)
 			a, b := r.node(cacheWith(c.config)), r.node()
 			tier.StopPolling(b.client)
 			if name == "a failed fill" {
@@ -210,33 +215,35 @@ func TestAHungSourceGetsAtMostMaxLoadsCalls(t *testing.T) {
 }
 
 func TestGetOrLoadRunsOnlyWhileItsCallerWaits(t *testing.T) {
-	r := onCluster(t)
-	n := r.node(cacheWith(func(c *rowConfig) { c.Load, c.LoadMany = nil, nil }))
-	assert.ErrorContains(t, n.err("k"), "no Load or LoadMany")
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t)
+		n := r.node(cacheWith(func(c *rowConfig) { c.Load, c.LoadMany = nil, nil }))
+		assert.ErrorContains(t, n.err("k"), "no Load or LoadMany")
 
-	leaving, leave := context.WithCancel(ctx)
-	started, stopped := make(chan struct{}), make(chan struct{})
-	first := async(t, func() error {
-		_, err := n.GetOrLoad(leaving, "k", func(ctx context.Context) (row, error) {
-			close(started)
-			<-ctx.Done()
-			close(stopped)
-			return row{}, errors.New("the transaction was rolled back")
+		leaving, leave := context.WithCancel(ctx)
+		started, stopped := make(chan struct{}), make(chan struct{})
+		first := async(t, func() error {
+			_, err := n.GetOrLoad(leaving, "k", func(ctx context.Context) (row, error) {
+				close(started)
+				<-ctx.Done()
+				close(stopped)
+				return row{}, errors.New("the transaction was rolled back")
+			})
+			return err
 		})
-		return err
+		receive(t, started)
+		second := async(t, func() row {
+			got, err := n.GetOrLoad(ctx, "k", func(context.Context) (row, error) { return row{Version: 7}, nil })
+			assert.NoError(t, err)
+			return got
+		})
+		n.awaitJoiners(1)
+		leave()
+		assert.ErrorIs(t, first(), context.Canceled)
+		receive(t, stopped)
+		assert.Equal(t, 7, second().Version, "it takes over with its own function")
+		assert.Equal(t, []uint64{0, 0}, []uint64{n.Stats().LeaseWaits, n.Stats().LoadErrors})
 	})
-	receive(t, started)
-	second := async(t, func() row {
-		got, err := n.GetOrLoad(ctx, "k", func(context.Context) (row, error) { return row{Version: 7}, nil })
-		assert.NoError(t, err)
-		return got
-	})
-	n.awaitJoiners(1)
-	leave()
-	assert.ErrorIs(t, first(), context.Canceled)
-	receive(t, stopped)
-	assert.Equal(t, 7, second().Version, "it takes over with its own function")
-	assert.Equal(t, []uint64{0, 0}, []uint64{n.Stats().LeaseWaits, n.Stats().LoadErrors})
 }
 
 func TestGetOrLoadRefreshesBeforeItReturns(t *testing.T) {
@@ -264,24 +271,26 @@ func TestGetOrLoadRefreshesBeforeItReturns(t *testing.T) {
 }
 
 func TestPeekNeverLoadsOrWaits(t *testing.T) {
-	r := onCluster(t)
-	a, b := r.node(), r.node()
-	peek := func(n *node, key string) (version int) {
-		got, found, err := n.Peek(ctx, key)
-		require.NoError(t, err)
-		require.Equal(t, got.Version != 0, found)
-		return got.Version
-	}
-	assert.Zero(t, peek(a, "k"))
-	held, release := r.hold()
-	get := async(t, func() int { return a.version("k") })
-	receive(t, held)
-	assert.Zero(t, peek(a, "k")+peek(b, "k"))
-	release()
-	assert.Equal(t, []int{1, 1, 1, 1}, []int{get(), peek(a, "k"), peek(b, "k"), r.callCount()})
-	assert.Equal(t, []tier.Source{tier.FromL1, tier.FromL1}, []tier.Source{a.item("k").Source, b.item("k").Source})
-	require.ErrorIs(t, a.err("absent"), tier.ErrNotFound)
-	assert.Zero(t, peek(a, "absent")+peek(b, "absent"))
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t)
+		a, b := r.node(), r.node()
+		peek := func(n *node, key string) (version int) {
+			got, found, err := n.Peek(ctx, key)
+			require.NoError(t, err)
+			require.Equal(t, got.Version != 0, found)
+			return got.Version
+		}
+		assert.Zero(t, peek(a, "k"))
+		held, release := r.hold()
+		get := async(t, func() int { return a.version("k") })
+		receive(t, held)
+		assert.Zero(t, peek(a, "k")+peek(b, "k"))
+		release()
+		assert.Equal(t, []int{1, 1, 1, 1}, []int{get(), peek(a, "k"), peek(b, "k"), r.callCount()})
+		assert.Equal(t, []tier.Source{tier.FromL1, tier.FromL1}, []tier.Source{a.item("k").Source, b.item("k").Source})
+		require.ErrorIs(t, a.err("absent"), tier.ErrNotFound)
+		assert.Zero(t, peek(a, "absent")+peek(b, "absent"))
+	})
 }
 
 // nesting makes the load of "a>b" read "b" through the cache that target returns.

@@ -45,25 +45,26 @@ func TestTTLIsAnUpperBound(t *testing.T) {
 }
 
 func TestTTLForIsHonouredAlikeInBothTiers(t *testing.T) {
-	t.Parallel()
-	lives := []time.Duration{-1, 0, 500 * time.Microsecond, 500 * time.Millisecond, 100 * time.Hour}
-	r := onCluster(t, noRefresh, cacheWith(func(c *rowConfig) {
-		c.TTLFor = func(key string, _ row) time.Duration { d, _ := time.ParseDuration(key); return d }
-	}))
-	n := r.node()
-	for _, life := range lives {
-		key := life.String()
-		assert.Equal(t, 1, n.version(key))
-		left := r.rdb.PTTL(ctx, r.redisKey(key)).Val()
-		assert.LessOrEqual(t, left, min(max(life, time.Millisecond), time.Hour), key)
-		assert.NotEqual(t, time.Duration(-1), left, "%s has no TTL", key)
-	}
-	time.Sleep(501 * time.Millisecond)
-	for _, life := range lives {
-		key, kept := life.String(), life > time.Hour
-		assert.Equal(t, kept, r.inL2(key), key)
-		assert.Equal(t, kept, n.item(key).Source == tier.FromL1, key)
-	}
+	bubble(t, func(t *testing.T) {
+		lives := []time.Duration{-1, 0, 500 * time.Microsecond, 500 * time.Millisecond, 100 * time.Hour}
+		r := inMemory(t, noRefresh, cacheWith(func(c *rowConfig) {
+			c.TTLFor = func(key string, _ row) time.Duration { d, _ := time.ParseDuration(key); return d }
+		}))
+		n := r.node()
+		for _, life := range lives {
+			key := life.String()
+			assert.Equal(t, 1, n.version(key))
+			left := r.rdb.PTTL(ctx, r.redisKey(key)).Val()
+			assert.LessOrEqual(t, left, min(max(life, time.Millisecond), time.Hour), key)
+			assert.NotEqual(t, time.Duration(-1), left, "%s has no TTL", key)
+		}
+		time.Sleep(501 * time.Millisecond)
+		for _, life := range lives {
+			key, kept := life.String(), life > time.Hour
+			assert.Equal(t, kept, r.inL2(key), key)
+			assert.Equal(t, kept, n.item(key).Source == tier.FromL1, key)
+		}
+	})
 }
 
 func TestAnExpiredEnvelopeIsAMissWhateverItsRedisTTL(t *testing.T) {
@@ -96,44 +97,47 @@ func TestJitterSpreadsEntriesWrittenTogether(t *testing.T) {
 }
 
 func TestL1TTLCatchesADeleteByHand(t *testing.T) {
-	t.Parallel()
-	r := onCluster(t, cacheWith(func(c *rowConfig) { c.L1TTL = time.Second }))
-	n := r.node()
-	require.NoError(t, n.Set(ctx, "set", row{Key: "set", Version: 1}))
-	n.version("get")
-	n.batchVersion("batch")
-	for _, key := range []string{"set", "get", "batch"} {
-		r.bump(key)
-		r.rdb.Del(ctx, r.redisKey(key))
-	}
-	time.Sleep(time.Second)
-	assert.Equal(t, []int{2, 2, 2}, []int{n.version("set"), n.version("get"), n.batchVersion("batch")})
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, cacheWith(func(c *rowConfig) { c.L1TTL = time.Second }))
+		n := r.node()
+		require.NoError(t, n.Set(ctx, "set", row{Key: "set", Version: 1}))
+		n.version("get")
+		n.batchVersion("batch")
+		for _, key := range []string{"set", "get", "batch"} {
+			r.bump(key)
+			r.rdb.Del(ctx, r.redisKey(key))
+		}
+		time.Sleep(time.Second)
+		assert.Equal(t, []int{2, 2, 2}, []int{n.version("set"), n.version("get"), n.batchVersion("batch")})
+	})
 }
 
 func TestAKeyInUseIsReadAgainFromL2InTheBackground(t *testing.T) {
-	t.Parallel()
-	r := onCluster(t, cacheWith(func(c *rowConfig) { c.L1TTL = time.Second }))
-	n := r.node()
-	n.version("k")
-	for end := in(3 * time.Second); time.Now().Before(end); time.Sleep(2 * time.Millisecond) {
-		require.Equal(t, tier.FromL1, n.item("k").Source)
-	}
-	assert.Equal(t, 1, r.loadsOf("k"))
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, cacheWith(func(c *rowConfig) { c.L1TTL = time.Second }))
+		n := r.node()
+		n.version("k")
+		for end := in(3 * time.Second); time.Now().Before(end); time.Sleep(2 * time.Millisecond) {
+			require.Equal(t, tier.FromL1, n.item("k").Source)
+		}
+		assert.Equal(t, 1, r.loadsOf("k"))
+	})
 }
 
 func TestTheLoadTimeTravelsThroughL2(t *testing.T) {
-	t.Parallel()
-	r := onCluster(t, ttl(3*time.Second), cacheWith(func(c *rowConfig) { c.RefreshAhead = tier.Off }))
-	a, b := r.node(), r.node()
-	for _, d := range []time.Duration{200 * time.Microsecond, 5 * time.Millisecond, 900 * time.Millisecond} {
-		r.once(taking(d))
-		a.version(d.String())
-		assert.GreaterOrEqual(t, r.envelope(d.String()).Delta, d)
-	}
-	// b has never timed a load, and yet it refreshes the slow key early.
-	expiry := r.envelope("900ms").Expiry
-	eventually(t, "a refresh", func() bool { b.version("900ms"); return b.Stats().Refreshes == 1 })
-	assert.InDelta(t, time.Second, time.Until(expiry), float64(500*time.Millisecond))
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, ttl(3*time.Second), cacheWith(func(c *rowConfig) { c.RefreshAhead = tier.Off }))
+		a, b := r.node(), r.node()
+		for _, d := range []time.Duration{200 * time.Microsecond, 5 * time.Millisecond, 900 * time.Millisecond} {
+			r.once(taking(d))
+			a.version(d.String())
+			assert.GreaterOrEqual(t, r.envelope(d.String()).Delta, d)
+		}
+		// b has never timed a load, and yet it refreshes the slow key early.
+		expiry := r.envelope("900ms").Expiry
+		eventually(t, "a refresh", func() bool { b.version("900ms"); return b.Stats().Refreshes == 1 })
+		assert.InDelta(t, time.Second, time.Until(expiry), float64(500*time.Millisecond))
+	})
 }
 
 // Reads come once, at one load time before expiry, so 1/e of them should refresh.
@@ -154,20 +158,21 @@ func TestRefreshesFollowXFetch(t *testing.T) {
 }
 
 func TestARefreshHappensInEveryCycle(t *testing.T) {
-	t.Parallel()
-	r := onCluster(t, ttl(600*time.Millisecond), cacheWith(func(c *rowConfig) { c.RefreshAhead = 0.5 }))
-	n := r.node()
-	n.version("k")
-	// The reads are cancelled from the start, which must not stop their refreshes.
-	cancelled, cancel := context.WithCancel(ctx)
-	cancel()
-	for end := in(3 * time.Second); time.Now().Before(end); time.Sleep(2 * time.Millisecond) {
-		_, err := n.Get(cancelled, "k")
-		require.NoError(t, err)
-	}
-	assert.GreaterOrEqual(t, r.loadsOf("k"), 6)
-	n.awaitIdle()
-	assert.False(t, r.leased("k"))
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, ttl(600*time.Millisecond), cacheWith(func(c *rowConfig) { c.RefreshAhead = 0.5 }))
+		n := r.node()
+		n.version("k")
+		// The reads are cancelled from the start, which must not stop their refreshes.
+		cancelled, cancel := context.WithCancel(ctx)
+		cancel()
+		for end := in(3 * time.Second); time.Now().Before(end); time.Sleep(2 * time.Millisecond) {
+			_, err := n.Get(cancelled, "k")
+			require.NoError(t, err)
+		}
+		assert.GreaterOrEqual(t, r.loadsOf("k"), 6)
+		n.awaitIdle()
+		assert.False(t, r.leased("k"))
+	})
 }
 
 func TestABatchIsRefreshedAsABatch(t *testing.T) {
@@ -221,22 +226,23 @@ func TestRefreshesBackOffAndAreShed(t *testing.T) {
 }
 
 func TestARefreshThatStoresNothingRemovesTheOldValue(t *testing.T) {
-	t.Parallel()
-	r := onCluster(t, ttl(2*time.Second), cacheWith(func(c *rowConfig) { c.NotFoundTTL, c.RefreshAhead = tier.Off, 0.5 }))
-	n := r.node()
-	n.version("k")
-	r.always(failing(tier.ErrNotFound))
-	time.Sleep(time.Second)
-	n.version("k")
-	n.awaitIdle()
-	assert.False(t, r.inL2("k"))
-	assert.ErrorIs(t, n.err("k"), tier.ErrNotFound)
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, ttl(2*time.Second), cacheWith(func(c *rowConfig) { c.NotFoundTTL, c.RefreshAhead = tier.Off, 0.5 }))
+		n := r.node()
+		n.version("k")
+		r.always(failing(tier.ErrNotFound))
+		time.Sleep(time.Second)
+		n.version("k")
+		n.awaitIdle()
+		assert.False(t, r.inL2("k"))
+		assert.ErrorIs(t, n.err("k"), tier.ErrNotFound)
+	})
 }
 
 func TestWallClockSkewBreaksNoPromise(t *testing.T) {
 	for _, skew := range []time.Duration{time.Hour, -time.Hour} {
-		t.Run(fmt.Sprint(skew), func(t *testing.T) {
-			r := onCluster(t, ttl(10*time.Minute))
+		subBubble(t, fmt.Sprint(skew), func(t *testing.T) {
+			r := inMemory(t, ttl(10*time.Minute))
 			right, skewed := r.node(), r.node()
 			tier.SkewWallClock(skewed.client, skew)
 			for i, pair := range [][2]*node{{right, skewed}, {skewed, right}} {

@@ -78,77 +78,84 @@ func contend(r *rig, a, b *node, key string) (first, second func() tier.Item[row
 }
 
 func TestAWokenWaiterReadsAndDoesNotClaimAgain(t *testing.T) {
-	r := onCluster(t, patient)
-	a, b := r.node(), r.node()
-	tier.StopPolling(b.client)
-	first, second, release := contend(r, a, b, "k")
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, patient)
+		a, b := r.node(), r.node()
+		tier.StopPolling(b.client)
+		first, second, release := contend(r, a, b, "k")
 
-	var scripts atomic.Int64
-	b.proxy.Add(func(c faultproxy.Chunk) faultproxy.Action {
-		if faultproxy.Request("eval", r.redisKey("k"))(c) {
-			scripts.Add(1)
-		}
-		return faultproxy.Pass
+		var scripts atomic.Int64
+		b.proxy.Add(func(c faultproxy.Chunk) faultproxy.Action {
+			if faultproxy.Request("eval", r.redisKey("k"))(c) {
+				scripts.Add(1)
+			}
+			return faultproxy.Pass
+		})
+		release()
+		assert.Equal(t, 1, first().Value.Version)
+		assert.Equal(t, tier.FromL2, second().Source)
+		assert.Zero(t, scripts.Load())
 	})
-	release()
-	assert.Equal(t, 1, first().Value.Version)
-	assert.Equal(t, tier.FromL2, second().Source)
-	assert.Zero(t, scripts.Load())
 }
 
 func TestPollingStandsBehindALostWakeUp(t *testing.T) {
-	r := onCluster(t)
-	a, b := r.node(), r.node()
-	b.proxy.BlackHole(faultproxy.Subscribers)
-	first, second, release := contend(r, a, b, "k")
-	release()
-	assert.Equal(t, []int{1, 1, 1}, []int{first().Value.Version, second().Value.Version, r.loadsOf("k")})
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t)
+		a, b := r.node(), r.node()
+		b.proxy.BlackHole(faultproxy.Subscribers)
+		first, second, release := contend(r, a, b, "k")
+		release()
+		assert.Equal(t, []int{1, 1, 1}, []int{first().Value.Version, second().Value.Version, r.loadsOf("k")})
+	})
 }
 
 func TestAWaiterThatIsFencedIsStillWoken(t *testing.T) {
-	r := onCluster(t, tagged)
-	a, b := r.node(), r.node()
-	tier.StopPolling(b.client)
-	first, second, release := contend(r, a, b, "t/k")
-	// A message with no delete behind it, as when the delete came before the claim.
-	store, err := l2.Open(r.rdb, r.prefix)
-	require.NoError(t, err)
-	defer store.Close()
-	require.NoError(t, store.Announce(ctx, []string{"1c3:rowk3:t/k"}))
-	eventually(t, "b to wait again", func() bool { return b.Stats().LeaseWaits == 2 })
-	release()
-	assert.Equal(t, []int{1, 1, 1}, []int{first().Value.Version, second().Value.Version, r.callCount()})
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, tagged)
+		a, b := r.node(), r.node()
+		tier.StopPolling(b.client)
+		first, second, release := contend(r, a, b, "t/k")
+		// A message with no delete behind it, as when the delete came before the claim.
+		store, err := l2.Open(r.rdb, r.prefix)
+		require.NoError(t, err)
+		defer store.Close()
+		require.NoError(t, store.Announce(ctx, []string{"1c3:rowk3:t/k"}))
+		eventually(t, "b to wait again", func() bool { return b.Stats().LeaseWaits == 2 })
+		release()
+		assert.Equal(t, []int{1, 1, 1}, []int{first().Value.Version, second().Value.Version, r.callCount()})
+	})
 }
 
 func TestAHotKeyIsRefreshedOncePerLifeWithNoWait(t *testing.T) {
-	r := onCluster(t, cacheWith(func(c *rowConfig) { c.TTL = 2 * time.Second }))
-	r.always(taking(100 * time.Millisecond))
-	nodes, end := r.nodes(4), in(10*time.Second)
-	var waited atomic.Int64
-	harness.Together(len(nodes), func(i int) {
-		nodes[i].version("k")
-		for time.Now().Before(end) {
-			for range 20 {
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, cacheWith(func(c *rowConfig) { c.TTL = 2 * time.Second }))
+		r.always(taking(100 * time.Millisecond))
+		nodes, end := r.nodes(4), in(10*time.Second)
+		var waited atomic.Int64
+		harness.Together(len(nodes), func(i int) {
+			nodes[i].version("k")
+			for time.Now().Before(end) {
 				if nodes[i].item("k").Source != tier.FromL1 {
 					waited.Add(1)
 				}
+				time.Sleep(time.Millisecond)
 			}
-			time.Sleep(time.Millisecond)
-		}
+		})
+		t.Log("loads:", r.loadsOf("k"))
+		assert.Zero(t, waited.Load())
+		assert.LessOrEqual(t, r.loadsOf("k"), 9)
+		assert.GreaterOrEqual(t, r.loadsOf("k"), 5, "no value may outlive its TTL")
 	})
-	t.Log("loads:", r.loadsOf("k"))
-	assert.Zero(t, waited.Load())
-	assert.LessOrEqual(t, r.loadsOf("k"), 9)
-	assert.GreaterOrEqual(t, r.loadsOf("k"), 5, "no value may outlive its TTL")
 }
 
 func TestASlowLoadKeepsItsLease(t *testing.T) {
-	t.Parallel()
-	r := onCluster(t, tagged)
-	r.always(taking(5 * time.Second))
-	nodes := r.nodes(3)
-	harness.Together(len(nodes), func(i int) { assert.Equal(t, 1, nodes[i].version("k")) })
-	assert.Equal(t, 1, r.loadsOf("k"))
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, tagged)
+		r.always(taking(5 * time.Second))
+		nodes := r.nodes(3)
+		harness.Together(len(nodes), func(i int) { assert.Equal(t, 1, nodes[i].version("k")) })
+		assert.Equal(t, 1, r.loadsOf("k"))
+	})
 }
 
 func TestAColdBatchIsOneLoadAndThreeExchanges(t *testing.T) {
@@ -215,69 +222,74 @@ func TestOverlappingBatchesLoadNoRowTwice(t *testing.T) {
 }
 
 func TestAFailingSourceDoesNotPutProcessesInSingleFile(t *testing.T) {
-	r := onCluster(t)
-	nodes, broken := r.nodes(8), errors.New("broken")
-	_, releaseFirst := r.hold(failing(broken))
-	secondHeld, releaseSecond := r.hold(failing(broken))
-	var rest []func()
-	for range 6 {
-		_, release := r.hold(failing(broken))
-		rest = append(rest, release)
-	}
-	all := async(t, func() bool {
-		harness.Together(len(nodes), func(i int) { assert.ErrorIs(t, nodes[i].err("k"), broken) })
-		return true
-	})
-	eventually(t, "seven to wait", func() bool {
-		var waits uint64
-		for _, n := range nodes {
-			waits += n.Stats().LeaseWaits
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t)
+		nodes, broken := r.nodes(8), errors.New("broken")
+		_, releaseFirst := r.hold(failing(broken))
+		secondHeld, releaseSecond := r.hold(failing(broken))
+		var rest []func()
+		for range 6 {
+			_, release := r.hold(failing(broken))
+			rest = append(rest, release)
 		}
-		return waits == 7
+		all := async(t, func() bool {
+			harness.Together(len(nodes), func(i int) { assert.ErrorIs(t, nodes[i].err("k"), broken) })
+			return true
+		})
+		eventually(t, "seven to wait", func() bool {
+			var waits uint64
+			for _, n := range nodes {
+				waits += n.Stats().LeaseWaits
+			}
+			return waits == 7
+		})
+		releaseFirst()
+		receive(t, secondHeld)
+		time.Sleep(300 * time.Millisecond) // for every waiter to poll, and see the second holder
+		assert.Equal(t, 2, r.callCount())
+		releaseSecond()
+		eventually(t, "the other six to load side by side", func() bool { return r.callCount() == 8 })
+		for _, release := range rest {
+			release()
+		}
+		all()
+		assert.Equal(t, 1, nodes[0].version("k"), "an error must not be cached")
 	})
-	releaseFirst()
-	receive(t, secondHeld)
-	time.Sleep(300 * time.Millisecond) // for every waiter to poll, and see the second holder
-	assert.Equal(t, 2, r.callCount())
-	releaseSecond()
-	eventually(t, "the other six to load side by side", func() bool { return r.callCount() == 8 })
-	for _, release := range rest {
-		release()
-	}
-	all()
-	assert.Equal(t, 1, nodes[0].version("k"), "an error must not be cached")
 }
 
 func TestAQueuedLoadYieldsItsLeaseToAProcessWithRoom(t *testing.T) {
-	t.Parallel()
-	r := onCluster(t, cacheWith(func(c *rowConfig) { c.MaxLoads = 1 }))
-	busy, idle := r.node(), r.node()
-	held, release := r.hold()
-	slow := async(t, func() int { return busy.version("slow") })
-	receive(t, held)
-	queued := async(t, func() int { return busy.version("k") })
-	eventually(t, "the claim", func() bool { return r.leased("k") })
-	assert.Equal(t, 1, idle.version("k"))
-	release()
-	assert.Equal(t, []int{1, 1, 1}, []int{slow(), queued(), r.loadsOf("k")})
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, cacheWith(func(c *rowConfig) { c.MaxLoads = 1 }))
+		busy, idle := r.node(), r.node()
+		held, release := r.hold()
+		slow := async(t, func() int { return busy.version("slow") })
+		receive(t, held)
+		queued := async(t, func() int { return busy.version("k") })
+		eventually(t, "the claim", func() bool { return r.leased("k") })
+		assert.Equal(t, 1, idle.version("k"))
+		release()
+		assert.Equal(t, []int{1, 1, 1}, []int{slow(), queued(), r.loadsOf("k")})
+	})
 }
 
 func TestNotFoundIsCachedInBothTiers(t *testing.T) {
-	r := onCluster(t)
-	a, b := r.node(), r.node()
-	for i := range 6 {
-		assert.ErrorIs(t, []*node{a, b}[i%2].err("absent"), tier.ErrNotFound, strconv.Itoa(i))
-	}
-	assert.Equal(t, 1, r.loadsOf("absent"))
-	assert.InDelta(t, 28.5, r.rdb.PTTL(ctx, r.redisKey("absent")).Val().Seconds(), 2)
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t)
+		a, b := r.node(), r.node()
+		for i := range 6 {
+			assert.ErrorIs(t, []*node{a, b}[i%2].err("absent"), tier.ErrNotFound, strconv.Itoa(i))
+		}
+		assert.Equal(t, 1, r.loadsOf("absent"))
+		assert.InDelta(t, 28.5, r.rdb.PTTL(ctx, r.redisKey("absent")).Val().Seconds(), 2)
 
-	r.bump("absent")
-	a.publish("absent")
-	assert.Equal(t, 2, a.version("absent"))
+		r.bump("absent")
+		a.publish("absent")
+		assert.Equal(t, 2, a.version("absent"))
 
-	uncached := r.node(cacheWith(func(c *rowConfig) { c.NotFoundTTL = tier.Off }))
-	assert.ErrorIs(t, uncached.err("absent2"), tier.ErrNotFound)
-	assert.ErrorIs(t, uncached.err("absent2"), tier.ErrNotFound)
-	assert.Equal(t, 2, r.loadsOf("absent2"))
-	assert.False(t, r.inL2("absent2"))
+		uncached := r.node(cacheWith(func(c *rowConfig) { c.NotFoundTTL = tier.Off }))
+		assert.ErrorIs(t, uncached.err("absent2"), tier.ErrNotFound)
+		assert.ErrorIs(t, uncached.err("absent2"), tier.ErrNotFound)
+		assert.Equal(t, 2, r.loadsOf("absent2"))
+		assert.False(t, r.inL2("absent2"))
+	})
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/testkit/faultproxy"
 	"github.com/tiercache/tiercache/internal/testkit/harness"
+	"github.com/tiercache/tiercache/internal/testkit/memredis"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
 	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/tier"
@@ -31,7 +32,18 @@ var outages = map[string]outage{
 	"frozen": {(*redistest.Server).Freeze, (*redistest.Server).Thaw},
 }
 
+// eachOutage runs a test in virtual time, on a Redis that is killed and on one that is frozen.
 func eachOutage(t *testing.T, test func(t *testing.T, r *rig, begin, end func())) {
+	for name, begin := range map[string]func(*memredis.Server){"killed": (*memredis.Server).Kill, "frozen": (*memredis.Server).Freeze} {
+		subBubble(t, name, func(t *testing.T) {
+			r := inMemory(t)
+			test(t, r, func() { begin(r.memory()) }, r.memory().Resume)
+		})
+	}
+}
+
+// eachRealOutage is eachOutage for what depends on sockets, and on go-redis's defaults.
+func eachRealOutage(t *testing.T, test func(t *testing.T, r *rig, begin, end func())) {
 	t.Parallel()
 	for name, o := range outages {
 		t.Run(name, func(t *testing.T) {
@@ -60,7 +72,7 @@ func (r *rig) usesL2Within(limit time.Duration, n *node) {
 }
 
 func TestColdReadsDuringAnOutage(t *testing.T) {
-	eachOutage(t, func(t *testing.T, r *rig, begin, end func()) {
+	eachRealOutage(t, func(t *testing.T, r *rig, begin, end func()) {
 		n := r.node(tagged)
 		n.version("warm")
 		begin()
@@ -98,7 +110,7 @@ func TestWarmKeysDuringAnOutage(t *testing.T) {
 		busy, keys := r.node(), keysLike("%d", 200)
 		_, err := busy.GetMany(ctx, keys)
 		require.NoError(t, err)
-		quiet := newRig(t, r.d, direct)
+		quiet := newRig(t, r.d)
 		light := quiet.node()
 		light.version("k")
 
@@ -110,7 +122,7 @@ func TestWarmKeysDuringAnOutage(t *testing.T) {
 			light.converges("k", 2, in(maxStaleness+redisTimeout+loadTime))
 			return true
 		})
-		for end := in(2 * maxStaleness); time.Now().Before(end); time.Sleep(5 * time.Millisecond) {
+		for end := in(2 * maxStaleness); time.Now().Before(end); time.Sleep(loadTime) {
 			for _, key := range keys {
 				require.Equal(t, tier.FromL1, busy.item(key).Source)
 			}
@@ -133,40 +145,42 @@ func TestOutageStalenessIsAHardLimit(t *testing.T) {
 }
 
 func TestALateCallerDoesNotTakeAResultThatIsTooOld(t *testing.T) {
-	t.Parallel()
-	r := onCluster(t, clientWith(func(c *tier.ClientConfig) {
-		c.MaxStaleness, c.OutageStaleness = 100*time.Millisecond, 200*time.Millisecond
-	}))
-	a := r.node()
-	a.proxy.BlackHole(faultproxy.All)
-	held, release := r.hold()
-	first := async(t, func() int { return a.version("k") })
-	receive(t, held)
-	r.bump("k")
-	r.node().publish("k")
-	time.Sleep(200 * time.Millisecond)
-	second := async(t, func() int { return a.version("k") })
-	a.awaitJoiners(1)
-	release()
-	assert.Equal(t, []int{1, 2}, []int{first(), second()})
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, clientWith(func(c *tier.ClientConfig) {
+			c.MaxStaleness, c.OutageStaleness = 100*time.Millisecond, 200*time.Millisecond
+		}))
+		a := r.node()
+		a.proxy.BlackHole(faultproxy.All)
+		held, release := r.hold()
+		first := async(t, func() int { return a.version("k") })
+		receive(t, held)
+		r.bump("k")
+		r.node().publish("k")
+		time.Sleep(200 * time.Millisecond)
+		second := async(t, func() int { return a.version("k") })
+		a.awaitJoiners(1)
+		release()
+		assert.Equal(t, []int{1, 2}, []int{first(), second()})
+	})
 }
 
 func TestADeadlineHoldsAgainstASilentRedis(t *testing.T) {
-	t.Parallel()
-	r := onCluster(t, patient)
-	n := r.node()
-	n.version("warm")
-	n.proxy.BlackHole(faultproxy.All)
-	ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
-	defer cancel()
-	assert.Less(t, timed(func() {
-		_, err := n.Get(ctx, "cold")
-		assert.ErrorIs(t, err, context.DeadlineExceeded)
-		_, err = n.Get(ctx, "warm")
-		assert.NoError(t, err)
-	}), 100*time.Millisecond+slack)
-	n.proxy.Apply(faultproxy.All, faultproxy.Close)
-	n.proxy.Cut(faultproxy.All) // or Close would be as patient
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, patient)
+		n := r.node()
+		n.version("warm")
+		n.proxy.BlackHole(faultproxy.All)
+		ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+		defer cancel()
+		assert.Less(t, timed(func() {
+			_, err := n.Get(ctx, "cold")
+			assert.ErrorIs(t, err, context.DeadlineExceeded)
+			_, err = n.Get(ctx, "warm")
+			assert.NoError(t, err)
+		}), 100*time.Millisecond+slack)
+		n.proxy.Apply(faultproxy.All, faultproxy.Close)
+		n.proxy.Cut(faultproxy.All) // or Close would be as patient
+	})
 }
 
 func TestGoroutinesAndMemoryStayBoundedWhileRedisIsFrozen(t *testing.T) {
@@ -241,7 +255,7 @@ func TestInvalidationsDuringAnOutageAreDeliveredAfterIt(t *testing.T) {
 			for _, key := range keys {
 				require.Equal(t, 2, a.version(key), key)
 			}
-			time.Sleep(time.Millisecond)
+			time.Sleep(2 * time.Millisecond)
 		}
 		for _, key := range keys {
 			assert.Equal(t, []int{2, 2}, []int{b.version(key), r.node(tagged).version(key)}, key)
@@ -292,16 +306,18 @@ func TestCloseReportsWhatItCouldNotDeliver(t *testing.T) {
 }
 
 func TestOneSlowReplyLeavesTheBreakerShut(t *testing.T) {
-	r := onCluster(t)
-	n := r.node()
-	n.proxy.Hold(faultproxy.ReplyTo(r.redisKey("slow")))
-	n.version("slow")
-	assert.EqualValues(t, 1, n.Stats().L2Errors)
-	for _, key := range keysLike("%d", 10) {
-		n.version(key)
-		assert.True(t, r.inL2(key))
-	}
-	assert.Empty(t, n.log.String())
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t)
+		n := r.node()
+		n.proxy.Hold(faultproxy.ReplyTo(r.redisKey("slow")))
+		n.version("slow")
+		assert.EqualValues(t, 1, n.Stats().L2Errors)
+		for _, key := range keysLike("%d", 10) {
+			n.version(key)
+			assert.True(t, r.inL2(key))
+		}
+		assert.Empty(t, n.log.String())
+	})
 }
 
 func TestAProcessShortOfCPUDoesNotTurnOnItsSource(t *testing.T) {

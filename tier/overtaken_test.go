@@ -50,8 +50,8 @@ func invalidators() (all []invalidator) {
 // once that node has been told of version 2.
 func eachInvalidator(t *testing.T, test func(t *testing.T, r *rig, a *node, inv invalidator, invalidate func()), options ...option) {
 	for _, inv := range invalidators() {
-		t.Run(fmt.Sprint(inv.name, ",local=", inv.local), func(t *testing.T) {
-			r := onCluster(t, append(options, tagged, patient)...)
+		subBubble(t, fmt.Sprint(inv.name, ",local=", inv.local), func(t *testing.T) {
+			r := inMemory(t, append(options, tagged, patient)...)
 			a := r.node()
 			via := a
 			if !inv.local {
@@ -121,8 +121,8 @@ func TestAReplyOnTheWireIsNotKept(t *testing.T) {
 // Redis fences the fill, and that is all that the node has to go by.
 func TestALateCallerDoesNotTakeAFencedResult(t *testing.T) {
 	for _, inv := range invalidators()[4:] {
-		t.Run(inv.name, func(t *testing.T) {
-			r := onCluster(t, tagged, patient)
+		subBubble(t, inv.name, func(t *testing.T) {
+			r := inMemory(t, tagged, patient)
 			a, b := r.node(), r.node()
 			a.proxy.Stall(faultproxy.Subscribers)
 			held, release := r.hold()
@@ -167,71 +167,79 @@ func ageless(item tier.Item[row]) tier.Item[row] {
 }
 
 func TestASetStaysInItsOwnL1(t *testing.T) {
-	r := onCluster(t)
-	a := r.node()
-	require.NoError(t, a.Set(ctx, "k", r.bump("k")))
-	a.awaitProof() // its announcement has come back
-	assert.Equal(t, tier.FromL1, a.item("k").Source)
-	assert.Equal(t, 2, r.node().version("k"))
-	assert.Zero(t, r.callCount())
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t)
+		a := r.node()
+		require.NoError(t, a.Set(ctx, "k", r.bump("k")))
+		a.awaitProof() // its announcement has come back
+		assert.Equal(t, tier.FromL1, a.item("k").Source)
+		assert.Equal(t, 2, r.node().version("k"))
+		assert.Zero(t, r.callCount())
+	})
 }
 
 func TestADelayedSetCannotLandAfterALaterPublish(t *testing.T) {
-	r := onCluster(t)
-	a, b := r.node(), r.node()
-	require.NoError(t, a.Set(ctx, "other", row{})) // loads the scripts
-	held, release := a.proxy.Hold(faultproxy.Request(r.redisKey("k"), "delayed"))
-	delivered, _ := a.proxy.Hold(faultproxy.ReplyTo(r.redisKey("k"), "delayed"))
-	set := async(t, func() error { return a.Set(ctx, "k", row{Key: "k", Version: -1, Notes: []string{"delayed"}}) })
-	receive(t, held)
-	_ = set() // it has timed out, and turned into a delete
-	r.bump("k")
-	b.publish("k")
-	release()
-	receive(t, delivered)
-	assert.Equal(t, []int{2, 2}, []int{a.version("k"), b.version("k")})
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t)
+		a, b := r.node(), r.node()
+		require.NoError(t, a.Set(ctx, "other", row{})) // loads the scripts
+		held, release := a.proxy.Hold(faultproxy.Request(r.redisKey("k"), "delayed"))
+		delivered, _ := a.proxy.Hold(faultproxy.ReplyTo(r.redisKey("k"), "delayed"))
+		set := async(t, func() error { return a.Set(ctx, "k", row{Key: "k", Version: -1, Notes: []string{"delayed"}}) })
+		receive(t, held)
+		_ = set() // it has timed out, and turned into a delete
+		r.bump("k")
+		b.publish("k")
+		release()
+		receive(t, delivered)
+		assert.Equal(t, []int{2, 2}, []int{a.version("k"), b.version("k")})
+	})
 }
 
 func TestASetThatCannotStoreStillInvalidates(t *testing.T) {
-	r := onCluster(t, cacheWith(func(c *rowConfig) {
-		c.MaxValueBytes = 100
-		c.TTLFor = func(_ string, v row) time.Duration { return time.Duration(v.Version) * time.Hour }
-	}))
-	a, b := r.node(), r.node()
-	for i, c := range []struct {
-		value row
-		err   string
-	}{{row{Version: 0}, ""}, {row{Version: 1, Notes: keysLike("%d", 100)}, "MaxValueBytes"}} {
-		a.version("k")
-		b.version("k")
-		want := r.bump("k").Version
-		if err := a.Set(ctx, "k", c.value); c.err == "" {
-			require.NoError(t, err)
-		} else {
-			require.ErrorContains(t, err, c.err)
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, cacheWith(func(c *rowConfig) {
+			c.MaxValueBytes = 100
+			c.TTLFor = func(_ string, v row) time.Duration { return time.Duration(v.Version) * time.Hour }
+		}))
+		a, b := r.node(), r.node()
+		for i, c := range []struct {
+			value row
+			err   string
+		}{{row{Version: 0}, ""}, {row{Version: 1, Notes: keysLike("%d", 100)}, "MaxValueBytes"}} {
+			a.version("k")
+			b.version("k")
+			want := r.bump("k").Version
+			if err := a.Set(ctx, "k", c.value); c.err == "" {
+				require.NoError(t, err)
+			} else {
+				require.ErrorContains(t, err, c.err)
+			}
+			b.awaitInvalidations(uint64(i + 1))
+			assert.Equal(t, []int{want, want}, []int{a.version("k"), b.version("k")})
 		}
-		b.awaitInvalidations(uint64(i + 1))
-		assert.Equal(t, []int{want, want}, []int{a.version("k"), b.version("k")})
-	}
+	})
 }
 
 func TestACancelledPublishIsStillDelivered(t *testing.T) {
-	r := onCluster(t, patient)
-	a, b := r.node(), r.node()
-	a.version("k")
-	b.version("k")
-	r.bump("k")
-	held, release := a.proxy.Hold(faultproxy.Request("del"))
-	cancellable, cancel := context.WithCancel(ctx)
-	publish := async(t, func() error { return a.Publish(cancellable, "k") })
-	receive(t, held)
-	cancel()
-	err := publish()
-	assert.ErrorIs(t, err, tier.ErrQueued)
-	assert.ErrorIs(t, err, context.Canceled)
-	assert.Equal(t, 2, a.version("k"), "it must keep away from the old value in L2")
-	release()
-	b.converges("k", 2, in(patience))
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, patient)
+		a, b := r.node(), r.node()
+		a.version("k")
+		b.version("k")
+		r.bump("k")
+		held, release := a.proxy.Hold(faultproxy.Request("del"))
+		cancellable, cancel := context.WithCancel(ctx)
+		publish := async(t, func() error { return a.Publish(cancellable, "k") })
+		receive(t, held)
+		cancel()
+		err := publish()
+		assert.ErrorIs(t, err, tier.ErrQueued)
+		assert.ErrorIs(t, err, context.Canceled)
+		assert.Equal(t, 2, a.version("k"), "it must keep away from the old value in L2")
+		release()
+		b.converges("k", 2, in(patience))
+	})
 }
 
 func TestKeysMayHoldAnyBytes(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -16,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tiercache/tiercache/internal/testkit/faultproxy"
+	"github.com/tiercache/tiercache/internal/testkit/memredis"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
 	"github.com/tiercache/tiercache/tier"
 )
@@ -188,6 +190,24 @@ func newRig(t *testing.T, d redistest.Deployment, common ...option) *rig {
 func onCluster(t *testing.T, common ...option) *rig {
 	return newRig(t, redistest.SharedCluster(), common...)
 }
+
+// bubble runs a test in virtual time, where inMemory is the only Redis within reach.
+func bubble(t *testing.T, test func(*testing.T)) {
+	synctest.Test(t, func(t *testing.T) {
+		t.Cleanup(func() { time.Sleep(24 * time.Hour) }) // for loaders that ignore their context
+		test(t)
+	})
+}
+
+func subBubble(t *testing.T, name string, test func(*testing.T)) {
+	t.Run(name, func(t *testing.T) { bubble(t, test) })
+}
+
+// inMemory returns a rig on a Redis inside the bubble. Each heartbeat costs CPU, so a
+// test keeps to minutes.
+func inMemory(t *testing.T, common ...option) *rig { return newRig(t, memredis.Start(t), common...) }
+
+func (r *rig) memory() *memredis.Server { return r.d.(*memredis.Server) }
 
 func (r *rig) redisKey(key string) string { return r.prefix + ":row:" + key }
 func (r *rig) headKey() string            { return r.prefix + "::head:{" + r.prefix + "}" }

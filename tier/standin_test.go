@@ -69,13 +69,15 @@ func (n *node) batchVersionAlone(key string) int {
 }
 
 func TestAValueStandsInFromL2(t *testing.T) {
-	r := onCluster(t, ttl(20*time.Millisecond), staleIfError)
-	r.node().version("k")
-	time.Sleep(20 * time.Millisecond)
-	r.always(failing(errBroken))
-	assert.True(t, r.node().item("k").StandIn)
-	assert.True(t, r.node().item("k").StandIn, "the failed load has kept it")
-	assert.ErrorIs(t, r.node(cacheWith(func(c *rowConfig) { c.StaleIfError = 0 })).err("k"), errBroken)
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, ttl(20*time.Millisecond), staleIfError)
+		r.node().version("k")
+		time.Sleep(20 * time.Millisecond)
+		r.always(failing(errBroken))
+		assert.True(t, r.node().item("k").StandIn)
+		assert.True(t, r.node().item("k").StandIn, "the failed load has kept it")
+		assert.ErrorIs(t, r.node(cacheWith(func(c *rowConfig) { c.StaleIfError = 0 })).err("k"), errBroken)
+	})
 }
 
 func TestAnInvalidatedValueNeverStandsIn(t *testing.T) {
@@ -92,15 +94,17 @@ func TestAnInvalidatedValueNeverStandsIn(t *testing.T) {
 }
 
 func TestALostLeaseEndsAStandInBeforeTheMessageComes(t *testing.T) {
-	r := onCluster(t, ttl(20*time.Millisecond), staleIfError, patient)
-	a := r.node()
-	a.version("k")
-	a.proxy.Stall(faultproxy.Subscribers)
-	time.Sleep(20 * time.Millisecond)
-	held, release := r.hold(failing(errBroken))
-	get := async(t, func() error { return a.err("k") })
-	receive(t, held)
-	r.node().publish("k")
-	release()
-	assert.ErrorIs(t, get(), errBroken)
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, ttl(20*time.Millisecond), staleIfError, patient)
+		a := r.node()
+		a.version("k")
+		a.proxy.Stall(faultproxy.Subscribers)
+		time.Sleep(20 * time.Millisecond)
+		held, release := r.hold(failing(errBroken))
+		get := async(t, func() error { return a.err("k") })
+		receive(t, held)
+		r.node().publish("k")
+		release()
+		assert.ErrorIs(t, get(), errBroken)
+	})
 }

@@ -69,20 +69,22 @@ func TestAMissingTagRecordNeverMeansValid(t *testing.T) {
 }
 
 func TestANewNodeWaitsForTheTagsOfAnEntry(t *testing.T) {
-	r := onCluster(t, tagged, patient)
-	a := r.node()
-	require.NoError(t, a.Set(ctx, "t/k", row{Key: "t/k", Version: -1}))
-	require.NoError(t, a.client.PublishTags(ctx, "all"))
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, tagged, patient)
+		a := r.node()
+		require.NoError(t, a.Set(ctx, "t/k", row{Key: "t/k", Version: -1}))
+		require.NoError(t, a.client.PublishTags(ctx, "all"))
 
-	b := r.node()
-	held, release := b.proxy.Hold(faultproxy.ReplyTo("get\r\n", "::tag:all"))
-	read := async(t, func() int { return b.version("t/k") })
-	receive(t, held)
-	release()
-	assert.Equal(t, 1, read())
+		b := r.node()
+		held, release := b.proxy.Hold(faultproxy.ReplyTo("get\r\n", "::tag:all"))
+		read := async(t, func() int { return b.version("t/k") })
+		receive(t, held)
+		release()
+		assert.Equal(t, 1, read())
 
-	require.NoError(t, a.Set(ctx, "t/k", row{Key: "t/k", Version: -2}))
-	assert.Equal(t, -2, r.node().version("t/k"), "a later write is valid")
+		require.NoError(t, a.Set(ctx, "t/k", row{Key: "t/k", Version: -2}))
+		assert.Equal(t, -2, r.node().version("t/k"), "a later write is valid")
+	})
 }
 
 func TestTagRecordsLastAsLongAsTheirEntries(t *testing.T) {

@@ -1,5 +1,5 @@
-// Package faultproxy puts a loopback TCP proxy between one Redis client and its
-// servers, so that a test can delay, hold, cut or swallow their traffic.
+// Package faultproxy puts a proxy between one Redis client and its servers, on loopback
+// or in memory, so that a test can delay, hold, cut or swallow their traffic.
 package faultproxy
 
 import (
@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/testkit/memnet"
 )
 
 // Proxy carries the connections of the clients that use its Route.
@@ -69,16 +71,25 @@ const (
 // A Rule may block, which holds up that direction of that connection.
 type Rule func(Chunk) Action
 
-// Route makes a client connect through the proxy, to whichever server it wants.
-func (p *Proxy) Route(o *redis.UniversalOptions) { o.Dialer = p.dial }
-
-func (p *Proxy) dial(ctx context.Context, network, addr string) (net.Conn, error) {
-	var dialer net.Dialer
-	server, err := dialer.DialContext(ctx, network, addr)
-	if err != nil {
-		return nil, err
+// Route makes a client connect through the proxy, to whichever server it wants. The
+// proxy goes on from there with the client's own Dialer, if it has one.
+func (p *Proxy) Route(o *redis.UniversalOptions) {
+	onward := o.Dialer
+	if onward == nil {
+		onward = new(net.Dialer).DialContext
 	}
-	near, far, err := socketPair(ctx)
+	o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		server, err := onward(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		return p.carry(ctx, addr, server)
+	}
+}
+
+// carry returns the client's end of a connection to server.
+func (p *Proxy) carry(ctx context.Context, addr string, server net.Conn) (net.Conn, error) {
+	near, far, err := pairLike(ctx, server)
 	if err != nil {
 		_ = server.Close()
 		return nil, err
@@ -97,7 +108,7 @@ func (p *Proxy) dial(ctx context.Context, network, addr string) (net.Conn, error
 		defer stop()
 		p.pump(c, server, to, true)
 	})
-	return addressed{near.(*net.TCPConn), server.RemoteAddr()}, nil
+	return near, nil
 }
 
 // addressed shows the server's address, by which go-redis finds the connections
@@ -109,7 +120,12 @@ type addressed struct {
 
 func (a addressed) RemoteAddr() net.Addr { return a.server }
 
-func socketPair(ctx context.Context) (near, far net.Conn, err error) {
+// pairLike returns the two ends of a connection of the same kind as server.
+func pairLike(ctx context.Context, server net.Conn) (near, far net.Conn, err error) {
+	if _, inMemory := server.(*memnet.Conn); inMemory {
+		near, far = memnet.Pipe()
+		return near, far, nil
+	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, nil, err
@@ -119,7 +135,7 @@ func socketPair(ctx context.Context) (near, far net.Conn, err error) {
 		return nil, nil, err
 	}
 	far, err = listener.Accept()
-	return near, far, err
+	return addressed{near.(*net.TCPConn), server.RemoteAddr()}, far, err
 }
 
 func (p *Proxy) pump(c *Conn, from io.Reader, to io.Writer, reply bool) {
