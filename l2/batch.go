@@ -5,13 +5,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/tiercache/tiercache/internal/pipe"
 	"github.com/tiercache/tiercache/xfetch"
 )
 
-// leasedTagLife is how long a tag's version lasts for a load's sake. It is renewed
+// leasedTagLife is how long a tag's token lasts for a load's sake. It is renewed
 // with the lease.
 const leasedTagLife = 2 * LeaseTime
 
@@ -20,7 +18,7 @@ const leasedTagLife = 2 * LeaseTime
 // which the Batch must not be used.
 type Batch struct {
 	store *Store
-	lane  pipe.Lane
+	lane  pipe.Lane // the ReadLane until a step writes
 	call  *pipe.Call
 	ops   []pipe.Op
 	steps []step
@@ -30,15 +28,17 @@ type Batch struct {
 type step struct {
 	entry *Entry
 	kind  stepKind
-	op    int
+	op    int // the first of its own, in ops
 }
 
 type stepKind uint8
 
 const (
 	stepRead stepKind = iota
+	stepReadAndClaim
 	stepClaim
 	stepCreate
+	stepUses
 	stepFill
 	stepRelease
 )
@@ -49,83 +49,130 @@ func (s *Store) Batch(n int) *Batch {
 	if b == nil {
 		b = &Batch{store: s, call: pipe.NewCall(), tags: map[string]int{}}
 	}
-	b.lane, b.ops, b.steps = pipe.WriteLane, slices.Grow(b.ops, n), slices.Grow(b.steps, n)
+	b.lane, b.ops, b.steps = pipe.ReadLane, slices.Grow(b.ops, n), slices.Grow(b.steps, n)
 	return b
 }
 
-// Read fetches e's bytes and the versions of its tags. A batch with a Read holds
-// no other kind of step. expect is a guess at how many bytes there are.
+// Read fetches e's bytes and the tokens of its tags. expect is a guess at how many bytes
+// there are.
 func (b *Batch) Read(e *Entry, expect int) {
-	b.lane = pipe.ReadLane
-	b.add(e, stepRead, pipe.Op{Kind: pipe.Get, Expect: expect})
+	b.steps = append(b.steps, step{e, stepRead, len(b.ops)})
+	b.ops = append(b.ops, pipe.Op{Kind: pipe.Get, Key: e.Key, Expect: expect})
 	for _, tag := range e.Tags {
-		b.tagOp(tag, pipe.Op{Kind: pipe.Get})
+		b.tagOp(tag)
 	}
 }
 
+// ReadAndClaim is Read for a key that is likely to be absent. If it is, the lease is Won.
+func (b *Batch) ReadAndClaim(e *Entry, expect int) {
+	b.write(e, stepReadAndClaim, pipe.Op{Kind: pipe.Command, Args: append(e.setLease(), "nx")})
+	b.ops = append(b.ops, pipe.Op{Kind: pipe.Get, Key: e.Key, Expect: expect})
+	b.makeTags(e)
+}
+
 // Claim asks for the lease, unless the value is no longer the one in e.Raw, in
-// which case it fetches the new one. It gives each tag a version. If await is set,
+// which case it fetches the new one. It gives each tag a token. If await is set,
 // another holder is told that it is awaited.
 func (b *Batch) Claim(e *Entry, await bool) {
-	if e.token == nil && e.Raw == "" {
+	if e.holder == nil && e.Raw == "" {
 		// A first claim of an absent key costs Redis far less than a script. If it
 		// fails, the lease is Unclaimed, and the next Claim finds out why.
-		b.add(e, stepCreate, pipe.Op{Kind: pipe.Command, Args: append(e.setLease(), "nx")})
+		b.write(e, stepCreate, pipe.Op{Kind: pipe.Command, Args: append(e.setLease(), "nx")})
 	} else {
-		b.add(e, stepClaim, pipe.Op{Kind: pipe.Eval, Script: claimScript, Args: []any{e.newLease(), xfetch.Stamp(e.Raw), await}})
+		b.write(e, stepClaim, pipe.Op{Kind: pipe.Eval, Script: claimScript, Args: []any{e.claim(), xfetch.WriteID(e.Raw), await}})
 	}
-	b.keepTags(e, pipe.FreshRandom{}, leasedTagLife)
+	b.makeTags(e)
 }
 
 // Seize replaces whatever the key holds with a lease for e, which fences every
 // load in flight as a delete would.
 func (b *Batch) Seize(e *Entry) {
-	b.add(e, stepCreate, pipe.Op{Kind: pipe.Command, Args: e.setLease()})
-	b.keepTags(e, pipe.FreshRandom{}, leasedTagLife)
+	b.write(e, stepCreate, pipe.Op{Kind: pipe.Command, Args: e.setLease()})
+	b.makeTags(e)
+}
+
+// Check gives each of e.Uses the stamp that it has now, or zero if Redis lacks it. Of a
+// part it fetches only the header.
+func (b *Batch) Check(e *Entry) {
+	b.steps = append(b.steps, step{e, stepUses, len(b.ops)})
+	for _, u := range e.Uses {
+		if u.Kind == xfetch.Part {
+			key := b.store.prefix + ":" + u.Name
+			b.ops = append(b.ops, pipe.Op{Kind: pipe.Command, Key: key, Args: []any{"getrange", key, 0, xfetch.HeaderSize - 1}})
+		}
+	}
+	for _, u := range e.Uses {
+		if u.Kind != xfetch.Part {
+			b.tagOp(u.Name)
+		}
+	}
+}
+
+// Tag gives each of e.Uses, which are all tags, a token that lasts at least for life, and
+// that token's stamp.
+func (b *Batch) Tag(e *Entry, life time.Duration) {
+	b.lane = pipe.WriteLane
+	b.steps = append(b.steps, step{e, stepUses, len(b.ops)})
+	for _, u := range e.Uses {
+		b.keepTag(u.Name, max(life, leasedTagLife)).Args[0] = newToken(e.Position)
+	}
 }
 
 // Fill stores an envelope if the lease is still e's, and makes e's tags last as
-// long. The lease is Lost if a tag has another version by then.
+// long. The lease is Lost if a tag has another token by then.
 func (b *Batch) Fill(e *Entry, envelope string, life time.Duration) {
-	b.add(e, stepFill, pipe.Op{Kind: pipe.Eval, Script: fillScript, Args: []any{e.token.held(), envelope, millis(life)}})
-	b.keepTags(e, "", life)
+	b.write(e, stepFill, pipe.Op{Kind: pipe.Eval, Script: fillScript, Args: []any{e.holder.held(), envelope, millis(life)}})
+	for _, tag := range e.Tags {
+		b.keepTag(tag, life)
+	}
 }
 
 // Release gives up e's lease, and keeps or deletes the value under it.
 func (b *Batch) Release(e *Entry, keepValue bool) {
-	b.add(e, stepRelease, pipe.Op{Kind: pipe.Eval, Script: releaseScript, Args: []any{e.token.held(), keepValue}})
+	b.write(e, stepRelease, pipe.Op{Kind: pipe.Eval, Script: releaseScript, Args: []any{e.holder.held(), keepValue}})
 }
 
 // Renew extends e's lease. It does not update e, so nobody need Wait. A batch with
 // a Renew holds no other kind of step.
 func (b *Batch) Renew(e *Entry) {
 	b.lane = pipe.ControlLane
-	b.ops = append(b.ops, pipe.Op{Kind: pipe.Eval, Key: e.Key, Script: renewScript, Args: []any{e.token.held()}})
-	b.keepTags(e, "", leasedTagLife)
+	b.ops = append(b.ops, pipe.Op{Kind: pipe.Eval, Key: e.Key, Script: renewScript, Args: []any{e.holder.held()}})
+	for _, tag := range e.Tags {
+		b.keepTag(tag, leasedTagLife)
+	}
 }
 
-func (b *Batch) add(e *Entry, kind stepKind, o pipe.Op) {
-	o.Key = e.Key
+func (b *Batch) write(e *Entry, kind stepKind, o pipe.Op) {
+	b.lane, o.Key = pipe.WriteLane, e.Key
 	b.steps = append(b.steps, step{e, kind, len(b.ops)})
 	b.ops = append(b.ops, o)
 }
 
-func (b *Batch) keepTags(e *Entry, newVersion any, life time.Duration) {
-	for _, tag := range e.Tags {
-		o := b.tagOp(tag, pipe.Op{Kind: pipe.Eval, Script: tagScript, Args: []any{newVersion, int64(0)}})
-		o.Args[1] = max(o.Args[1].(int64), millis(life))
-	}
-}
-
-// tagOp returns the batch's op for a tag, which is o if it had none.
-func (b *Batch) tagOp(tag string, o pipe.Op) *pipe.Op {
+// tagOp returns the batch's op for a tag, which is a read unless another step needs more.
+func (b *Batch) tagOp(tag string) *pipe.Op {
 	i, ok := b.tags[tag]
 	if !ok {
-		o.Key = b.store.TagPrefix() + tag
-		i, b.ops = len(b.ops), append(b.ops, o)
+		i, b.ops = len(b.ops), append(b.ops, pipe.Op{Kind: pipe.Get, Key: b.store.TagPrefix() + tag})
 		b.tags[tag] = i
 	}
 	return &b.ops[i]
+}
+
+// keepTag makes a tag's token last at least for life. The op's first argument is the token
+// for a tag that has none.
+func (b *Batch) keepTag(tag string, life time.Duration) *pipe.Op {
+	o := b.tagOp(tag)
+	if o.Kind == pipe.Get {
+		o.Kind, o.Script, o.Args = pipe.Eval, tagScript, []any{"", int64(0)}
+	}
+	o.Args[1] = max(o.Args[1].(int64), millis(life))
+	return o
+}
+
+func (b *Batch) makeTags(e *Entry) {
+	for _, tag := range e.Tags {
+		b.keepTag(tag, leasedTagLife).Args[0] = newToken(e.Position)
+	}
 }
 
 // Send starts the exchange, and returns b without waiting.
@@ -163,57 +210,4 @@ func (b *Batch) recycle() {
 		b.ops, b.steps = b.ops[:0], b.steps[:0]
 		b.store.spareBatches.Put(b)
 	}
-}
-
-func (b *Batch) apply(s step) {
-	e, r := s.entry, b.ops[s.op].Result
-	if r.Err != nil {
-		e.Err = r.Err
-		return
-	}
-	var code byte
-	if r.Text != "" {
-		code = r.Text[0]
-	}
-	switch s.kind {
-	case stepRead:
-		e.Raw = r.Text
-	case stepCreate:
-		if r.Text != "" {
-			e.Lease = Won
-		}
-	case stepClaim:
-		switch code {
-		case replyChanged:
-			e.Lease, e.Raw = Unclaimed, r.Text[1:]
-		case replyHeld:
-			e.Lease, e.Holder = Held, r.Text[1:]
-		default:
-			e.Lease = Won
-		}
-	case stepFill, stepRelease:
-		if e.Lease, e.Awaited = Lost, code == replyAwaited; e.Awaited || code == replyWon {
-			e.Lease = Ended
-		}
-	}
-	if s.kind != stepRelease {
-		b.applyTags(e, s.kind == stepFill)
-	}
-}
-
-func (b *Batch) applyTags(e *Entry, filled bool) {
-	digest, exist := uint64(0), true
-	for _, tag := range e.Tags {
-		r := b.ops[b.tags[tag]].Result
-		if r.Err != nil {
-			e.Err = r.Err
-			return
-		}
-		exist = exist && r.Text != ""
-		digest += xxhash.Sum64String(r.Text + " " + tag) // a sum, since order means nothing
-	}
-	if filled && digest != e.TagDigest {
-		e.Lease = Lost
-	}
-	e.TagDigest, e.TagsExist = digest, exist
 }

@@ -2,13 +2,10 @@ package l2
 
 import (
 	"context"
-	"encoding/hex"
 	"errors"
-	"strconv"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/pipe"
-	"github.com/tiercache/tiercache/xfetch"
 )
 
 // KeyState is what Redis holds for one key.
@@ -30,11 +27,6 @@ func (s *Store) Inspect(ctx context.Context, key string) (KeyState, error) {
 	}
 	ttl, _ := ops[1].Value.(int64)
 	state := KeyState{Node: s.pipe.NodeFor(key).Addr(), Raw: ops[0].Text, TTL: time.Duration(ttl) * time.Millisecond}
-	if raw := state.Raw; len(raw) >= xfetch.LeaseSize && (raw[0] == replyWon || raw[0] == replyAwaited) {
-		ends, err := strconv.ParseInt(raw[9:xfetch.LeaseSize], 10, 64)
-		if left := time.Duration(ttl-ends) * time.Millisecond; err == nil && left > 0 && left <= LeaseTime {
-			state.LeaseToken, state.LeaseLeft, state.LeaseAwaited = hex.EncodeToString([]byte(raw[1:9])), left, raw[0] == replyAwaited
-		}
-	}
+	state.LeaseToken, state.LeaseLeft, state.LeaseAwaited = runningLease(state.Raw, state.TTL)
 	return state, errors.Join(ops[0].Err, ops[1].Err)
 }

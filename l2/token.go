@@ -2,6 +2,7 @@ package l2
 
 import (
 	"fmt"
+	"math/rand/v2"
 
 	"github.com/tiercache/tiercache/xfetch"
 )
@@ -17,4 +18,20 @@ func TokenPosition(token string) (p xfetch.Position) {
 		return xfetch.Position{}
 	}
 	return p
+}
+
+// A newToken is an argument that differs each time it is written to the wire. If a command
+// that is sent again could bring a deleted token back, it would make invalidated entries valid.
+type newToken xfetch.Position
+
+func (t newToken) MarshalBinary() ([]byte, error) {
+	return fmt.Appendf(nil, tokenFormat, rand.Uint64(), t.Count, t.ID), nil
+}
+
+// tagStamp is zero for a tag with no token.
+func tagStamp(tag, token string) uint64 {
+	if token == "" {
+		return 0
+	}
+	return xfetch.TagStamp(tag, token)
 }

@@ -21,6 +21,8 @@ const (
 	LeaseSize = 22
 	// HeaderSize is the number of bytes before the uses and the payload.
 	HeaderSize = offStamp + 8
+	// WriteIDSize is the length of a whole WriteID.
+	WriteIDSize = offFlags - offVersion
 
 	offVersion     = LeaseSize
 	offChecksum    = offVersion + 1
@@ -178,9 +180,9 @@ func StampOf(header string) uint64 {
 	return field(header, offStamp)
 }
 
-// Stamp returns the few bytes after the lease that tell one write of a key from
+// WriteID returns the few bytes after the lease that tell one write of a key from
 // another: the version and the checksum. It accepts damaged entries too.
-func Stamp(raw string) string {
+func WriteID(raw string) string {
 	return raw[min(len(raw), offVersion):min(len(raw), offFlags)]
 }
 

@@ -115,7 +115,7 @@ func FuzzDecode(f *testing.F) {
 	f.Add("")
 	f.Add("Ltokentok0000000000000")
 	f.Fuzz(func(t *testing.T, raw string) {
-		assert.LessOrEqual(t, len(xfetch.Stamp(raw)), 9)
+		assert.LessOrEqual(t, len(xfetch.WriteID(raw)), 9)
 		if e, err := xfetch.Decode(raw); err == nil {
 			again, err := xfetch.Decode(e.Encode())
 			require.NoError(t, err)
