@@ -1,8 +1,8 @@
 package l1
 
 import (
+	"math"
 	"reflect"
-	"strings"
 	"sync/atomic"
 	"unsafe"
 
@@ -10,10 +10,8 @@ import (
 )
 
 const (
-	shortKey = 24
-	// indexBytes is what an entry costs outside itself, on average: its share of the
-	// buckets, and its place in the window or in ristretto's two maps.
-	indexBytes = 170
+	shortKey    = 24
+	bucketBytes = 28 // an entry's share of the two indexes
 )
 
 // Entry is a key and its value. Value is set before Put, and not assigned after it.
@@ -25,60 +23,47 @@ type Entry[K comparable, T any] struct {
 	key      K
 	Value    T
 
-	nextByID *Entry[K, T]
-	table    *Table[K, T]
-	weight
+	resident
 }
 
-// NewEntry returns an entry with a zero Value. It copies a string key, which may be a
-// part of something large.
+// A resident is the part of an entry that the Store sees, whatever its table. After Put
+// it is guarded by Store.mu.
+type resident struct {
+	nextByID   atomic.Pointer[resident]
+	id         uint64      // the same for every entry of one name, so frequency outlives values
+	generation *generation // nil once it has left the Store
+	uses       *[]use      // nil if it has none
+	bytes      uint32      // math.MaxUint32 if it is too large to count
+	place      uint32      // in the window's queue, or inPolicy
+}
+
+// NewEntry returns an entry with a zero Value. The entry keeps key, whose strings must
+// belong to nobody else.
 func NewEntry[K comparable, T any](key K) *Entry[K, T] {
-	if reflect.TypeFor[K]().Kind() == reflect.String {
+	if reflect.TypeFor[K]().Kind() == reflect.String && len(*(*string)(unsafe.Pointer(&key))) <= shortKey {
+		// One allocation for both spares a hit a trip to memory.
+		both := new(struct {
+			text  [shortKey]byte
+			entry Entry[K, T]
+		})
 		text := (*string)(unsafe.Pointer(&key))
-		if len(*text) <= shortKey {
-			// One allocation for both spares a hit a trip to memory.
-			both := new(struct {
-				text  [shortKey]byte
-				entry Entry[K, T]
-			})
-			*text = unsafe.String(&both.text[0], copy(both.text[:], *text))
-			both.entry.key, both.entry.bytes = key, value.Allocated(int(unsafe.Sizeof(*both)))+indexBytes
-			return &both.entry
-		}
-		*text = strings.Clone(*text)
+		*text = unsafe.String(&both.text[0], copy(both.text[:], *text))
+		both.entry.key = key
+		both.entry.Weigh(value.Allocated(int(unsafe.Sizeof(*both))) + bucketBytes)
+		return &both.entry
 	}
 	e := &Entry[K, T]{key: key}
-	e.bytes = value.Allocated(int(unsafe.Sizeof(*e))) + value.Referenced(&e.key) + indexBytes
+	e.Weigh(value.Allocated(int(unsafe.Sizeof(*e))) + value.Referenced(&e.key) + bucketBytes)
 	return e
 }
 
 // Weigh adds to the heap bytes that Value refers to. Call it before Put.
-func (e *Entry[K, T]) Weigh(heapBytes int64) { e.bytes += heapBytes }
-
-func (e *Entry[K, T]) wasHit() bool { return e.reported.Load() != 0 }
-
-func (e *Entry[K, T]) leave() bool {
-	t := e.table
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	link := t.linkToLocked(e.id)
-	present := *link == e
-	if present {
-		t.removeLocked(link)
-	} else {
-		e.unlinkLocked()
-	}
-	return present
+func (e *Entry[K, T]) Weigh(heapBytes int64) {
+	e.bytes = uint32(min(int64(e.bytes)+heapBytes, math.MaxUint32))
 }
 
-func (e *Entry[K, T]) present() bool {
-	e.table.mu.Lock()
-	defer e.table.mu.Unlock()
-	return *e.table.linkToLocked(e.id) == e
-}
-
-// unlinkLocked keeps an entry that is still held from keeping its neighbours alive.
-func (e *Entry[K, T]) unlinkLocked() {
-	e.nextByID = nil
-	e.next.Store(nil)
+// entryOf returns the entry that r is a part of, which must have these types.
+func entryOf[K comparable, T any](r *resident) *Entry[K, T] {
+	var e *Entry[K, T]
+	return (*Entry[K, T])(unsafe.Add(unsafe.Pointer(r), -int(unsafe.Offsetof(e.resident))))
 }
