@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	tierotel "github.com/tiercache/tiercache/contrib/otel"
+	tierpg "github.com/tiercache/tiercache/contrib/postgres"
 	tierprom "github.com/tiercache/tiercache/contrib/prometheus"
 	tierproto "github.com/tiercache/tiercache/contrib/protobuf"
 	"github.com/tiercache/tiercache/tier"
@@ -32,6 +33,9 @@ func main() {
 	})
 	if err != nil {
 		log.Fatal(err)
+	}
+	if tierpg.Schema == "" {
+		log.Fatal("the module lacks its SQL")
 	}
 	loaded, loadErr := cache.Get(context.Background(), "hello")
 	cached, _, peekErr := cache.Peek(context.Background(), "hello")
