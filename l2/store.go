@@ -85,6 +85,10 @@ func (s *Store) Down(key string) bool { return s.pipe.Down(key) }
 // OpenBreakers counts the nodes that are not being used.
 func (s *Store) OpenBreakers() int { return s.pipe.OpenBreakers() }
 
+// Refusals counts the operations that Redis has answered with an error. The first of
+// each kind is logged.
+func (s *Store) Refusals() uint64 { return s.pipe.Refusals() }
+
 // ReplicaOnly reports whether err shows a Sentinel client that was told to
 // connect to replicas.
 func (s *Store) ReplicaOnly(err error) bool { return s.pipe.ReplicaOnly(err) }

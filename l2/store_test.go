@@ -125,10 +125,10 @@ func TestADeleteThatWasNeverSentIsAnError(t *testing.T) {
 func TestLargeValuesAreReadInSeveralExchanges(t *testing.T) {
 	server := redistest.Start(t)
 	f := newFixture(t, server)
-	entries, b := make([]l2.Entry, 20), f.Batch(20)
+	entries, b := make([]l2.Entry, 90), f.Batch(90)
 	for i := range entries {
 		entries[i].Key = strconv.Itoa(i)
-		b.Read(&entries[i], 1<<20)
+		b.Read(&entries[i], 220<<10)
 	}
 	b.Send().Wait()
 	assert.Equal(t, 5, server.Calls("mget"))

@@ -3,8 +3,10 @@ package pipe
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -18,6 +20,8 @@ type exchange struct {
 	// next chains the ops of a command: it has the index of each op's successor.
 	next   []int
 	places map[group]int // in commands
+	// heard is when a streamed reply last made headway, as a time since the node was created.
+	heard atomic.Int64
 }
 
 // A command is what goes on the wire for one or more of an exchange's ops.
@@ -26,77 +30,114 @@ type command struct {
 	first, last, count int
 }
 
-// run sends ops to the node. What fails for a reason that a second try can mend goes
-// again through the application's client, which follows redirects.
+// run sends ops to the node, and leaves their results first in x.results.
 func (x *exchange) run(ctx context.Context, ops []*Op) {
 	n := x.node
 	if n.sampleKey.Load() == nil {
 		n.serves(ops[0].Key)
 	}
-	x.ops = ops
-	x.results = slices.Grow(x.results, len(ops))[:len(ops)]
-	x.next = slices.Grow(x.next, len(ops))[:len(ops)]
+	x.ops = append(x.ops, ops...)
+	// A node that refuses writes still answers reads:
+	//  1. A publishes a key. Its delete is refused.
+	//  2. B, which never writes, reads the old value, and would go on doing so until its TTL.
+	// So reads take a probe along now and then, and fail with it.
+	probe := n.dueProbe(ops)
+	if probe != nil {
+		x.ops = append(x.ops, probe)
+	}
+	x.results = slices.Grow(x.results, len(x.ops))[:len(x.ops)]
+	x.next = slices.Grow(x.next, len(x.ops))[:len(x.ops)]
 	x.merge(ctx)
 	x.roundTrip(ctx, n.client, x.commands)
+	x.mend(ctx)
 
+	failure := x.judge()
+	if failure < 0 {
+		n.answered(probe != nil)
+		return
+	}
+	err := x.results[failure].Err
+	if ctx.Err() == nil { // or else the watchdog has counted it
+		n.failed(err, x.ops[failure].Key)
+	}
+	for i, o := range ops {
+		if o.Kind == Get && (probe != nil || refusesWrites(err)) {
+			x.results[i] = Result{Err: err}
+		}
+	}
+}
+
+// judge notes the refusals, and returns the index of a result that shows the node
+// to be unhealthy, or -1.
+func (x *exchange) judge() (failure int) {
+	failure = -1
+	for i, o := range x.ops {
+		r := &x.results[i]
+		if r.Err == nil {
+			continue
+		}
+		x.node.pipe.noteRefusal(o.name(), r.Err)
+		if o.probe && refused(r.Err) && stateOf(r.Err) == "" && !matches(routine, r.Err) && !Unhealthy(r.Err) {
+			r.Err = fmt.Errorf("%w: %w", errNoDeletes, r.Err)
+		}
+		if Unhealthy(r.Err) {
+			failure = i // the last, which is the probe's if there is one
+		}
+	}
+	return failure
+}
+
+// mend sends again what has failed for a reason that a second try can remove. It goes
+// one key at a time, through the application's client, which follows redirects.
+func (x *exchange) mend(ctx context.Context) {
+	p := x.node.pipe
 	var again []command
-	for i := range x.results {
-		if err := x.results[i].Err; err != nil && n.mendable(ops[i], err) {
-			again = append(again, command{Cmder: plainCommand(ctx, ops[i]), first: i, count: 1})
+	for _, c := range x.commands {
+		err := x.results[c.first].Err
+		if err == nil {
+			continue
+		}
+		if matches(crossSlot, err) {
+			p.crossSlotScripts.Store(false)
+			if c.count > 1 {
+				p.crossSlotCommands.Store(false)
+			}
+		}
+		if x.mendable(c, err) {
+			for n, i := 0, c.first; n < c.count; n, i = n+1, x.next[i] {
+				again = append(again, command{Cmder: p.plainCommand(ctx, x.ops[i]), first: i, count: 1})
+			}
 		}
 	}
 	if len(again) > 0 && ctx.Err() == nil {
-		x.roundTrip(ctx, n.pipe.rdb, again)
+		x.roundTrip(ctx, p.rdb, again)
 	}
+}
 
-	for i := range x.results {
-		err := x.results[i].Err
-		if n.pipe.NoteRefusal(err); Unhealthy(err) {
-			if ctx.Err() == nil { // or else the watchdog has counted it
-				n.failed(err, ops[i].Key)
-			}
-			return
-		}
+func (x *exchange) mendable(c command, err error) bool {
+	clustered := x.node.pipe.cluster != nil && x.ops[c.first].Key != ""
+	if !refused(err) {
+		// After a broken connection, go-redis retries neither a stream nor on a node's client.
+		return clustered || slices.ContainsFunc(x.ops, func(o *Op) bool { return o.transfer == streamed })
 	}
-	n.answered()
-	n.pipe.refreshMembers()
+	_, ask := redis.IsAskError(err)
+	return redis.HasErrorPrefix(err, "NOSCRIPT") || c.count > 1 && matches(crossSlot, err) ||
+		redis.IsTryAgainError(err) || clustered && ask
 }
 
 func (x *exchange) reset() {
+	clear(x.ops)
 	clear(x.results)
 	clear(x.commands)
 	clear(x.places)
-	x.ops, x.results, x.commands, x.next = nil, x.results[:0], x.commands[:0], x.next[:0]
-}
-
-func (n *Node) mendable(o *Op, err error) bool {
-	if redis.HasErrorPrefix(err, "NOSCRIPT") {
-		return true
-	}
-	if n.pipe.cluster == nil || o.Key == "" {
-		return false
-	}
-	_, ask := redis.IsAskError(err)
-	// A cluster's node clients do not retry on a broken connection.
-	return ask || redis.IsTryAgainError(err) || !refused(err)
-}
-
-// passesOn reports whether an op is to go again from the root's lane. The key's new
-// node may be down, and must not hold up this one's lane: go-redis sends the keys of a
-// failed shard to any node.
-func (n *Node) passesOn(o *Op, err error) bool {
-	if err == nil || n == n.pipe.root || o.Key == "" {
-		return false
-	}
-	_, moved := redis.IsMovedError(err)
-	return moved
+	x.ops, x.results, x.commands, x.next = x.ops[:0], x.results[:0], x.commands[:0], x.next[:0]
 }
 
 // merge builds the commands. Reads that can share an MGET do, and deletes likewise
 // share a DEL.
 func (x *exchange) merge(ctx context.Context) {
 	for i, o := range x.ops {
-		if g, ok := x.node.pipe.groupOf(o); ok && !x.node.redirects() {
+		if g, ok := x.groupOf(o); ok {
 			if place, known := x.places[g]; known {
 				c := &x.commands[place]
 				x.next[c.last], c.last, c.count = i, i, c.count+1
@@ -111,79 +152,24 @@ func (x *exchange) merge(ctx context.Context) {
 	}
 }
 
-// redirects reports whether the node stands for whichever node of a cluster has a key.
-func (n *Node) redirects() bool { return n.pipe.cluster != nil && n == n.pipe.root }
-
-// A group is a kind of op and, on a cluster, a slot.
+// A group is the ops that can share a command.
 type group struct {
-	kind Kind
-	slot int
+	kind     Kind
+	transfer transfer
+	slot     uint16 // if the server checks slots
 }
 
-func (p *Pipe) groupOf(o *Op) (g group, ok bool) {
-	switch {
-	case o.Kind != Delete && (o.Kind != Get || p.replicaReads):
+func (x *exchange) groupOf(o *Op) (g group, ok bool) {
+	p := x.node.pipe
+	switch mergeable := o.Kind == Delete || o.Kind == Get && o.transfer != headFirst && !p.replicaReads; {
+	case !mergeable || x.node.redirects():
 		return group{}, false
-	case p.cluster == nil:
-		return group{kind: o.Kind}, true
+	case p.crossSlotCommands.Load():
+		return group{o.Kind, o.transfer, 0}, true
 	case strings.Contains(o.Key, "{"): // other keys rarely share a slot
-		return group{o.Kind, Slot(o.Key)}, true
+		return group{o.Kind, o.transfer, uint16(Slot(o.Key))}, true
 	}
 	return group{}, false
-}
-
-func (x *exchange) fastCommand(ctx context.Context, c command) redis.Cmder {
-	switch first := x.ops[c.first]; {
-	case x.node.redirects():
-		return plainCommand(ctx, first)
-	case c.count > 1:
-		// Pointers need no allocation each. They are to copies, since ops are reused
-		// and a hook may keep a command.
-		args, keys := make([]any, 1+c.count), make([]string, c.count)
-		for n, i := 0, c.first; n < c.count; n, i = n+1, x.next[i] {
-			keys[n], args[1+n] = x.ops[i].Key, &keys[n]
-		}
-		if first.Kind == Delete {
-			args[0] = "del"
-			return redis.NewCmd(ctx, args...)
-		}
-		args[0] = "mget"
-		return redis.NewStringSliceCmd(ctx, args...)
-	case first.Kind == Get && !x.node.pipe.replicaReads:
-		return redis.NewStringCmd(ctx, "get", first.Key)
-	case first.Kind == Eval:
-		return scriptCommand(ctx, "evalsha", first.Script.sha, first)
-	default:
-		return plainCommand(ctx, first)
-	}
-}
-
-// plainCommand is the form of an op that works on any primary, even while its
-// slot migrates.
-func plainCommand(ctx context.Context, o *Op) redis.Cmder {
-	switch o.Kind {
-	case Get:
-		// GETEX without options is a GET that counts as a write, so neither
-		// go-redis nor Redis lets a replica serve it.
-		return redis.NewStringCmd(ctx, "getex", o.Key)
-	case Delete:
-		return redis.NewCmd(ctx, "del", o.Key)
-	case Eval:
-		return scriptCommand(ctx, "eval", o.Script.source, o)
-	default:
-		return redis.NewCmd(ctx, o.Args...)
-	}
-}
-
-func scriptCommand(ctx context.Context, verb, script string, o *Op) redis.Cmder {
-	args := make([]any, 0, 4+len(o.MoreKeys)+len(o.Args))
-	args = append(args, verb, script, 1+len(o.MoreKeys), o.Key)
-	for _, key := range o.MoreKeys {
-		args = append(args, key)
-	}
-	cmd := redis.NewCmd(ctx, append(args, o.Args...)...)
-	cmd.SetFirstKeyPos(3)
-	return cmd
 }
 
 func (x *exchange) roundTrip(ctx context.Context, client redis.UniversalClient, commands []command) {
@@ -191,11 +177,11 @@ func (x *exchange) roundTrip(ctx context.Context, client redis.UniversalClient, 
 	if len(commands) == 1 {
 		err = client.Process(ctx, commands[0].Cmder)
 	} else {
-		pipe := client.Pipeline()
+		pipeline := client.Pipeline()
 		for _, c := range commands {
-			_ = pipe.Process(ctx, c.Cmder) // it only queues
+			_ = pipeline.Process(ctx, c.Cmder) // it only queues
 		}
-		_, err = pipe.Exec(ctx)
+		_, err = pipeline.Exec(ctx)
 	}
 	// A pipeline that fails before it is sent may leave its commands unmarked.
 	unmarked := err != nil && !slices.ContainsFunc(commands, func(c command) bool { return c.Err() != nil })
@@ -208,24 +194,31 @@ func (x *exchange) roundTrip(ctx context.Context, client redis.UniversalClient, 
 }
 
 func (x *exchange) unpack(c command) {
-	r := Result{Err: Redact(c.Err())}
+	r := Result{Err: c.Err()}
+	var texts []string
+	switch cmd := c.Cmder.(type) {
+	case textCmd:
+		r.Text = cmd.Val()
+	case textsCmd:
+		texts = cmd.Val()
+	case anyCmd:
+		r.Value = cmd.Val()
+		r.Text, _ = r.Value.(string)
+	case *streamCmd:
+		if r.Err == nil {
+			texts, r.Err = cmd.texts()
+		}
+	}
 	// A key of the wrong type reads as absent, as it does in an MGET.
 	if r.Err != nil && (errors.Is(r.Err, redis.Nil) || redis.HasErrorPrefix(r.Err, "WRONGTYPE")) {
 		r.Err = nil
 	}
-	var texts []string
-	switch cmd := c.Cmder.(type) {
-	case *redis.StringCmd:
-		r.Text = cmd.Val()
-	case *redis.StringSliceCmd:
-		texts = cmd.Val()
-	case *redis.Cmd:
-		r.Value = cmd.Val()
-		r.Text, _ = r.Value.(string)
-	}
+	r.Err = Redact(r.Err)
 	for n, i := 0, c.first; n < c.count; n, i = n+1, x.next[i] {
-		if x.results[i] = r; n < len(texts) {
-			x.results[i].Text = texts[n]
+		if n < len(texts) {
+			r.Text = texts[n]
 		}
+		x.results[i] = r
+		x.node.noteSize(x.ops[i], len(r.Text))
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
 // A Lane is one of a node's queues. They are apart so that large or paused writes delay
@@ -16,6 +18,7 @@ const (
 	ReadLane Lane = iota
 	WriteLane
 	ControlLane
+	bulkLane // takes the large calls of the first two
 	laneCount
 )
 
@@ -39,7 +42,7 @@ type lane struct {
 	node *Node
 	kind Lane
 
-	mu      sync.Mutex // another node's is taken before the root's
+	mu      sync.Mutex // a read lane's is taken before a bulk lane's, and any other node's before the root's
 	queue   []*Op
 	senders []*sender // none only if queue is empty
 	// trip is the quickest exchange since the lane last had no sender; zero if none.
@@ -58,7 +61,7 @@ func (l *lane) push(ops []Op) {
 	l.wakeLocked()
 }
 
-// takeOver queues an op that another node's lane has passed on.
+// takeOver queues an op that another lane has passed on.
 func (l *lane) takeOver(o *Op) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -102,11 +105,7 @@ func (l *lane) deliver(s *sender, results []Result) {
 		return
 	}
 	for i, o := range s.inFlight {
-		if l.node.passesOn(o, results[i].Err) {
-			l.node.pipe.root.lanes[l.kind].takeOver(o)
-		} else {
-			o.finish(results[i])
-		}
+		l.settleLocked(o, results[i])
 	}
 	if trip := time.Since(s.began); l.trip == 0 || trip < l.trip {
 		l.trip = trip
@@ -116,6 +115,25 @@ func (l *lane) deliver(s *sender, results []Result) {
 	l.wakeLocked()
 }
 
+// settleLocked finishes an op, or passes it on to another lane.
+func (l *lane) settleLocked(o *Op, r Result) {
+	n, moved := l.node, false
+	if r.Err != nil && o.Key != "" && n != n.pipe.root {
+		_, moved = redis.IsMovedError(r.Err)
+	}
+	switch {
+	case moved:
+		// The key's new node may be down, and must not hold up this one's lane: go-redis
+		// sends the keys of a failed shard to any node.
+		n.pipe.root.lanes[l.kind].takeOver(o)
+	case o.transfer == headFirst && len(r.Text) == headBytes:
+		o.transfer = streamed
+		n.lanes[bulkLane].takeOver(o)
+	default:
+		o.finish(r)
+	}
+}
+
 // begin takes s's next exchange from the queue.
 func (l *lane) begin(s *sender) []*Op {
 	l.mu.Lock()
@@ -123,14 +141,21 @@ func (l *lane) begin(s *sender) []*Op {
 	if s.dismissed || len(l.queue) == 0 {
 		return nil
 	}
-	n, size := 0, 0
+	n, size, unseen := 0, 0, 0
 	for ; n < min(len(l.queue), MaxExchangeOps) && size < maxExchangeBytes; n++ {
-		size += l.queue[n].size()
+		o := l.queue[n]
+		size += o.size()
+		switch {
+		case o.transfer == streamed && o.Expect != UnknownSize:
+			size += largeBytes // it may be far larger than expected
+		case o.Kind != Get && l.kind == bulkLane:
+			unseen += o.size()
+		}
 	}
 	s.inFlight = append(s.inFlight, l.queue[:n]...)
 	l.queue = slices.Delete(l.queue, 0, n)
 	s.began = time.Now()
-	s.deadline, s.extensions = s.began.Add(l.node.pipe.timeout), 0
+	s.deadline, s.extensions = s.began.Add(l.node.pipe.timeout+time.Duration(unseen)*byteTime), 0
 	l.wakeLocked() // for what did not fit
 	return s.inFlight
 }

@@ -3,11 +3,14 @@ package pipe
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/backoff"
 )
 
 // The breaker opens on sustained trouble, not on one slow reply: it takes this
@@ -15,8 +18,10 @@ import (
 const (
 	breakerFailures = 3
 	breakerSilence  = 500 * time.Millisecond
-	probeInterval   = 100 * time.Millisecond
 )
+
+// probeInterval is how long a node's reads are believed after it has taken a delete.
+const probeInterval = 500 * time.Millisecond
 
 // A Node is one Redis primary, with its lanes and its breaker.
 type Node struct {
@@ -27,10 +32,12 @@ type Node struct {
 	created time.Time
 
 	// open makes every operation but a probe fail at once. While it is set, a
-	// prober is running, and only that prober clears it.
-	open     atomic.Bool
-	failures atomic.Int32 // since the last reply
-	pinging  atomic.Bool  // testIdleConnections is running
+	// prober is running, and only that prober clears it. It is written under mu.
+	open       atomic.Bool
+	failures   atomic.Int32 // since the last reply
+	pinging    sync.Mutex   // held by testIdleConnections
+	probed     atomic.Int64 // when it last took a probe along with reads, as a time since created
+	mixedUntil atomic.Int64 // in Unix nanoseconds; see mixedTime
 	// sampleKey is a key that was routed here, by which the prober finds the shard.
 	sampleKey atomic.Pointer[string]
 	// successor is the replica that has taken over, for as long as go-redis has not
@@ -58,7 +65,13 @@ func (n *Node) Addr() string { return n.addr }
 func (n *Node) Client() redis.UniversalClient { return n.client }
 
 // answered records a reply, even one that came too late for its caller.
-func (n *Node) answered() {
+func (n *Node) answered(probed bool) {
+	if probed {
+		n.probed.Store(int64(time.Since(n.created)))
+	}
+	if p := n.pipe; p.cluster != nil {
+		p.listing.Do(func() { p.Go(p.listMembers) })
+	}
 	if n.failures.Load() != 0 {
 		n.failures.Store(0)
 	}
@@ -80,11 +93,10 @@ func (n *Node) failed(err error, key string) {
 		n.since = time.Now()
 	}
 	n.serves(key)
-	// A replica answers reads, but with values that may have been invalidated.
 	sustained := failures >= breakerFailures && time.Since(n.since) >= breakerSilence
-	if (sustained || redis.IsReadOnlyError(err)) && !n.open.Swap(true) {
-		n.pipe.log.Warn("tiercache: Redis node is failing, going on without it",
-			"prefix", n.pipe.prefix, "node", n.addr, "error", err)
+	if (sustained || refusesWrites(err)) && !n.open.Load() {
+		n.open.Store(true)
+		n.pipe.log.Warn("tiercache: Redis node is failing, going on without it", "node", n.addr, "error", err)
 	}
 	if !n.probing {
 		n.probing = n.pipe.Go(n.probe)
@@ -101,10 +113,13 @@ func (n *Node) testIdleConnections() {
 	client, ok := n.client.(interface {
 		WithTimeout(time.Duration) *redis.Client
 	})
-	if !ok || n.pinging.Swap(true) { // a whole cluster has no one pool
+	if !ok { // a whole cluster has no one pool
 		return
 	}
-	defer n.pinging.Store(false)
+	if !n.pinging.TryLock() {
+		return
+	}
+	defer n.pinging.Unlock()
 	patience := max(n.pipe.timeout, breakerSilence/2) // a hiccup must not close them all
 	ctx, cancel := context.WithTimeout(n.pipe.ctx, patience)
 	defer cancel()
@@ -123,14 +138,12 @@ func (n *Node) testIdleConnections() {
 
 // probe tries the node until it answers or has lost its place in the cluster.
 func (n *Node) probe() {
-	p := n.pipe
+	p, pause := n.pipe, backoff.Backoff{Min: 100 * time.Millisecond, Max: 500 * time.Millisecond}
 	for {
 		if p.cluster != nil {
 			p.cluster.ReloadState(p.ctx)
 		}
-		select {
-		case <-time.After(probeInterval):
-		case <-p.ctx.Done():
+		if err := pause.Wait(p.ctx); err != nil {
 			return
 		}
 		key := p.home
@@ -148,15 +161,16 @@ func (n *Node) probe() {
 	n.failures.Store(0)
 	n.sampleKey.Store(nil)
 	n.successor.Store(nil)
-	if n.open.Swap(false) {
-		p.log.Info("tiercache: Redis node is back or replaced", "prefix", p.prefix, "node", n.addr)
+	if n.open.Load() {
+		n.open.Store(false)
+		p.log.Info("tiercache: Redis node is back or replaced", "node", n.addr)
 	}
 }
 
-// answers probes with a read that a replica refuses. If that fails on a cluster, it
+// answers probes with a delete, which a replica refuses. If that fails on a cluster, it
 // looks for a successor.
 func (n *Node) answers(key string) bool {
-	if !Unhealthy(n.get(key)) {
+	if !Unhealthy(n.try(key)) {
 		return true
 	}
 	if n != n.pipe.root {
@@ -176,7 +190,7 @@ func (n *Node) seekSuccessor(key string) {
 		if addr == n.addr {
 			continue
 		}
-		err := p.nodeOf(client).get(key)
+		err := p.nodeOf(client).try(key)
 		if owner, moved := redis.IsMovedError(err); moved && owner != n.addr {
 			client, err = (*members)[owner], nil
 		}
@@ -188,9 +202,33 @@ func (n *Node) seekSuccessor(key string) {
 	}
 }
 
-func (n *Node) get(key string) error {
-	return n.pipe.DoOne(context.Background(), ControlLane, Op{Kind: Command, probe: true, Node: n, Args: []any{"getex", key}}).Err
+// try sends the node a probe for key's slot, which follows no redirect.
+func (n *Node) try(key string) error {
+	probe := n.pipe.probeOf(key)
+	probe.Key, probe.Node = "", n
+	return n.pipe.DoOne(context.Background(), ControlLane, *probe).Err
 }
+
+// probeOf returns a delete of a key that never exists, in the slot of the key given.
+func (p *Pipe) probeOf(key string) *Op {
+	key = p.namespace + ":probe:" + TagOfSlot(Slot(key))
+	return &Op{Kind: Command, Key: key, Args: []any{"del", key}, probe: true}
+}
+
+// dueProbe returns a probe if ops include a read, and the node has taken none lately.
+func (n *Node) dueProbe(ops []*Op) *Op {
+	read := slices.IndexFunc(ops, func(o *Op) bool { return o.Kind == Get })
+	if read < 0 || n.redirects() { // the latter reads with GETEX, which counts as a write
+		return nil
+	}
+	if last := time.Duration(n.probed.Load()); last != 0 && time.Since(n.created)-last < probeInterval {
+		return nil
+	}
+	return n.pipe.probeOf(ops[read].Key)
+}
+
+// redirects reports whether the node stands for whichever node of a cluster has a key.
+func (n *Node) redirects() bool { return n.pipe.cluster != nil && n == n.pipe.root }
 
 // routedTo reports whether go-redis takes the node to be key's primary.
 func (n *Node) routedTo(key string) bool {

@@ -22,8 +22,9 @@ type Op struct {
 	// These are not written once the Op is sent: a sender that was given up on
 	// may still be reading them.
 	Kind     Kind
-	probe    bool     // it passes an open breaker
-	Expect   int      // about how many bytes the reply will have
+	probe    bool     // it passes an open breaker, and its refusal opens one
+	transfer transfer // set by Send, and between two lanes
+	Expect   int      // about how many bytes the reply will have; UnknownSize if a Get has no idea
 	Key      string   // by which it is routed
 	MoreKeys []string // a script's KEYS after the first, in the same slot
 	Script   *Script
@@ -77,13 +78,22 @@ func (o *Op) finish(r Result) {
 
 // size is roughly what the op puts on the wire, both ways.
 func (o *Op) size() int {
-	size := len(o.Key) + o.Expect
+	if o.transfer == headFirst {
+		return headBytes
+	}
+	size := len(o.Key) + max(o.Expect, 0)
 	for _, arg := range o.Args {
-		if text, ok := arg.(string); ok {
-			size += len(text)
-		}
+		size += len(textOf(arg))
 	}
 	return size
+}
+
+// name is that of the op's command, for the log.
+func (o *Op) name() string {
+	if o.Kind == Command {
+		return textOf(o.Args[0])
+	}
+	return [...]string{Get: "get", Delete: "del", Eval: "eval"}[o.Kind]
 }
 
 // Send queues each op on its node. Those for one node are queued together, so
@@ -97,13 +107,15 @@ func (p *Pipe) Send(c *Call, lane Lane, ops []Op) {
 	nodes := make([]*Node, 0, 8)
 	for i := range ops {
 		o := &ops[i]
-		if o.call = c; o.Node == nil {
+		o.call = c
+		if o.Node == nil {
 			o.Node = p.NodeFor(o.Key)
 		}
 		if !slices.Contains(nodes, o.Node) {
 			nodes = append(nodes, o.Node)
 		}
 	}
+	lane = p.plan(lane, ops)
 	for _, n := range nodes {
 		n.lanes[lane].push(ops)
 	}

@@ -7,8 +7,6 @@ package pipe
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -20,7 +18,7 @@ import (
 // Options configures a Pipe. Every field is required.
 type Options struct {
 	Prefix  string        // of every key and channel, for the log
-	Home    string        // a key that may be probed when no other is known
+	Home    string        // a key whose slot is probed when no other is known
 	Timeout time.Duration // how long an exchange waits for a silent node
 	Logger  *slog.Logger
 }
@@ -39,10 +37,10 @@ type Pipe struct {
 	// the senders that replace stuck ones.
 	sendersPerLane int
 
-	prefix, home string
-	db           int
-	timeout      time.Duration
-	log          *slog.Logger
+	prefix, namespace, home string // namespace starts every key and channel
+	db                      int
+	timeout                 time.Duration
+	log                     *slog.Logger
 
 	// root is the only node of a server that is not a cluster. On a cluster it
 	// takes the keys for which go-redis knows no working primary.
@@ -50,12 +48,18 @@ type Pipe struct {
 	nodes sync.Map // *redis.Client to *Node
 
 	// members are the cluster's primaries and replicas by address, as last listed.
-	members    atomic.Pointer[map[string]*redis.Client]
-	listingDue atomic.Int64 // when members is to be listed again, in Unix nanoseconds
+	members atomic.Pointer[map[string]*redis.Client]
+	listing sync.Once // starts listMembers
 	// takeovers counts the replicas found to have replaced a failing primary.
 	takeovers atomic.Uint64
 
-	denials sync.Map // the missing grants logged so far
+	// A plain client may front several shards. Whether one MGET or DEL may span slots is
+	// assumed until it is refused; whether one script may is denied until trial has shown it.
+	crossSlotCommands, crossSlotScripts atomic.Bool
+	trial                               sync.Once
+
+	refusals atomic.Uint64
+	logged   sync.Map // the kinds of refusal logged so far
 
 	ctx     context.Context // ends at Close
 	cancel  context.CancelFunc
@@ -64,36 +68,15 @@ type Pipe struct {
 	mu      sync.RWMutex // held to add a worker, so that none is added after Close
 }
 
-type clusterClient interface {
-	Options() *redis.ClusterOptions
-	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
-	ForEachShard(ctx context.Context, fn func(context.Context, *redis.Client) error) error
-	ForEachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error
-	ReloadState(ctx context.Context)
-}
-
 // New returns a Pipe on a standalone, Sentinel or Cluster client. It does no I/O.
 func New(rdb redis.UniversalClient, o Options) (*Pipe, error) {
-	p := &Pipe{rdb: rdb, prefix: o.Prefix, home: o.Home, timeout: o.Timeout, log: o.Logger}
-	var poolSize int
-	switch client := rdb.(type) {
-	case clusterClient:
-		p.cluster, p.replicaReads = client, client.Options().ReadOnly
-		poolSize = client.Options().PoolSize
-		p.root = newNode(p, "cluster", rdb)
-	case interface{ Options() *redis.Options }:
-		p.db, p.sentinel = client.Options().DB, client.Options().Addr == "FailoverClient"
-		poolSize = client.Options().PoolSize
-		p.root = newNode(p, client.Options().Addr, rdb)
-	case *redis.Ring:
-		return nil, errors.New("a Ring cannot carry invalidations between its shards: use a Client or a ClusterClient")
-	case *redis.AutoPipeliner:
-		return nil, errors.New("an AutoPipeliner hides which node is the primary: " +
-			"pass the client that AutoPipeline was called on (reads are merged anyway)")
-	default:
-		return nil, fmt.Errorf("a %T hides which node is the primary: use a Client or a ClusterClient", rdb)
+	p := &Pipe{
+		rdb: rdb, prefix: o.Prefix, namespace: o.Prefix + ":", home: o.Home,
+		timeout: o.Timeout, log: o.Logger.With("prefix", o.Prefix),
 	}
-	p.sendersPerLane = min(maxSenders, poolSize/5)
+	if err := p.adopt(); err != nil {
+		return nil, err
+	}
 	p.ctx, p.cancel = context.WithCancel(redis.WithoutCache(context.Background()))
 	noWait, cancel := context.WithCancel(context.Background())
 	cancel()

@@ -18,7 +18,7 @@ func NewScript(body string) *Script {
 }
 
 // call is redis.call, except that it replaces a key of the wrong type, and names
-// the command in a permission error, which Redis does not always do.
+// the command that is refused, which Redis does not always do.
 const commonLua = `
 local key = KEYS[1]
 local function call(command, ...)
@@ -29,6 +29,8 @@ local function call(command, ...)
 	elseif string.find(reply.err, 'executing the script') or string.find(reply.err, 'ACL') then
 		local what = string.find(reply.err, ' key') and 'key' or string.find(reply.err, 'channel') and 'channel'
 		error('NOPERM for the ' .. (what or "'" .. command .. "' command") .. ' in a script')
+	elseif string.find(reply.err, '^ERR ') or not string.find(reply.err, '^%u+ ') then
+		error("the '" .. command .. "' command in a script: " .. reply.err)
 	end
 	return redis.call(command, ...)
 end

@@ -15,6 +15,7 @@ type sender struct {
 	cancel   context.CancelFunc
 	wake     chan struct{} // sent to under the lane's mu, and closed when it is dismissed
 	watchdog *time.Timer
+	exchange exchange
 	onClose  func() bool // unregisters from the Pipe's context
 
 	// Guarded by the lane's mu.
@@ -27,19 +28,21 @@ type sender struct {
 }
 
 func (l *lane) startSenderLocked() {
-	pipe := l.node.pipe
-	s := &sender{wake: make(chan struct{}, 1), alarm: time.Now().Add(pipe.timeout)}
+	p := l.node.pipe
+	s := &sender{wake: make(chan struct{}, 1), alarm: time.Now().Add(p.timeout)}
+	s.exchange.node, s.exchange.places = l.node, map[group]int{}
 	s.wake <- struct{}{}
 	s.deadline = s.alarm
-	s.ctx, s.cancel = context.WithCancel(pipe.ctx)
-	s.watchdog = time.AfterFunc(pipe.timeout, func() { l.watch(s) })
-	s.onClose = context.AfterFunc(pipe.ctx, func() {
+	s.ctx, s.cancel = context.WithCancel(p.ctx)
+	s.watchdog = time.AfterFunc(p.timeout, func() { l.watch(s) })
+	s.onClose = context.AfterFunc(p.ctx, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.dismissLocked(s, ErrClosed)
 	})
 	l.senders = append(l.senders, s)
-	if !pipe.Go(func() { l.run(s) }) {
+	started := p.Go(func() { l.run(s) })
+	if !started {
 		l.dismissLocked(s, ErrClosed)
 	}
 }
@@ -47,15 +50,17 @@ func (l *lane) startSenderLocked() {
 func (l *lane) run(s *sender) {
 	const crowdMemory = 8
 	alone := crowdMemory // exchanges in a row that served only one caller
-	x := exchange{node: l.node, places: map[group]int{}}
+	x := &s.exchange
 	for range s.wake {
 		if alone < crowdMemory {
 			// Callers that are ready to run go first. Or else a busy process spends its CPU
 			// on exchanges of one or two keys, while most of its callers have yet to queue.
 			runtime.Gosched()
 		}
-		if ops := l.begin(s); len(ops) > 0 {
-			if alone++; ops[0].call != ops[len(ops)-1].call {
+		ops := l.begin(s)
+		if len(ops) > 0 {
+			alone++
+			if ops[0].call != ops[len(ops)-1].call {
 				alone = 0
 			}
 			x.run(s.ctx, ops)
@@ -78,6 +83,9 @@ func (l *lane) watch(s *sender) {
 	}
 	now := time.Now()
 	lag, idle := now.Sub(s.alarm), len(s.inFlight) == 0
+	if heard := l.node.created.Add(time.Duration(s.exchange.heard.Load())); !idle && heard.After(s.began) {
+		s.deadline = now.Add(max(s.deadline.Sub(now), l.node.pipe.timeout-now.Sub(heard)))
+	}
 	switch {
 	case now.Before(s.deadline):
 	case idle && len(l.queue) == 0:

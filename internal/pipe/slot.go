@@ -1,6 +1,17 @@
 package pipe
 
-import "strings"
+import (
+	"crypto/rand"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/backoff"
+)
+
+// SlotCount is the number of slots in a cluster.
+const SlotCount = 16384
 
 // Slot returns the cluster slot of a Redis key.
 func Slot(key string) int {
@@ -9,11 +20,14 @@ func Slot(key string) int {
 			key = tag
 		}
 	}
-	var crc uint16
-	for i := range len(key) {
-		crc = crc<<8 ^ crcTable[byte(crc>>8)^key[i]]
+	return int(crc(key) % SlotCount)
+}
+
+func crc[T string | []byte](data T) (sum uint16) {
+	for i := range len(data) {
+		sum = sum<<8 ^ crcTable[byte(sum>>8)^data[i]]
 	}
-	return int(crc % 16384)
+	return sum
 }
 
 // crcTable is for CRC-16/XMODEM, which go-redis has but does not export.
@@ -27,3 +41,46 @@ var crcTable = func() (table [256]uint16) {
 	}
 	return table
 }()
+
+// TagOfSlot returns a hash tag, with its braces, that puts a key in the slot. Four of the
+// characters from '@' to 'O' reach every slot, and finding them takes under 0.1 ms.
+func TagOfSlot(slot int) string {
+	for n := 0; ; n++ {
+		tag := [4]byte{'@' + byte(n>>12), '@' + byte(n>>8&15), '@' + byte(n>>4&15), '@' + byte(n&15)}
+		if int(crc(tag[:])%SlotCount) == slot {
+			return "{" + string(tag[:]) + "}"
+		}
+	}
+}
+
+// CrossSlotScripts reports whether one script is known to reach keys of any slots. The
+// first call starts a trial in the background, and the answer is false until that ends.
+func (p *Pipe) CrossSlotScripts() bool {
+	if p.cluster == nil {
+		p.trial.Do(func() { p.Go(p.tryCrossSlotScripts) })
+	}
+	return p.crossSlotScripts.Load()
+}
+
+var countDeleted = NewScript(`return call('DEL', unpack(KEYS))`)
+
+// tryCrossSlotScripts has a script delete keys that were set one by one. To see no error is
+// not enough: some proxies run a script on its first key's shard, whatever its other keys.
+func (p *Pipe) tryCrossSlotScripts() {
+	const count = 24 // they share one of two shards once in eight million trials
+	for pause := (backoff.Backoff{Min: time.Second, Max: time.Minute}); p.ctx.Err() == nil; _ = pause.Wait(p.ctx) {
+		keys, sets, stem := make([]string, count), make([]Op, count), p.namespace+":probe:"+rand.Text()
+		for i := range keys {
+			keys[i] = stem + strconv.Itoa(i)
+			sets[i] = Op{Kind: Command, Key: keys[i], Args: []any{"set", keys[i], "", "px", 10_000}}
+		}
+		if err := p.Do(p.ctx, WriteLane, sets); err != nil || slices.ContainsFunc(sets, func(o Op) bool { return o.Err != nil }) {
+			continue
+		}
+		r := p.DoOne(p.ctx, WriteLane, Op{Kind: Eval, Script: countDeleted, Key: keys[0], MoreKeys: keys[1:]})
+		if r.Err == nil || matches(crossSlot, r.Err) {
+			p.crossSlotScripts.Store(r.Value == int64(count))
+			return
+		}
+	}
+}

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/tiercache/tiercache/internal/backoff"
 )
 
 // NodeFor returns the node for a key. It never waits.
@@ -78,14 +80,15 @@ func (p *Pipe) list(
 	defer cancel()
 	var mu sync.Mutex
 	clients, done := map[string]*redis.Client{}, make(chan error, 1)
-	if !p.Go(func() {
+	started := p.Go(func() {
 		done <- forEach(ctx, func(_ context.Context, client *redis.Client) error {
 			mu.Lock()
 			defer mu.Unlock()
 			clients[client.Options().Addr] = client
 			return nil
 		})
-	}) {
+	})
+	if !started {
 		return nil, ErrClosed
 	}
 	select {
@@ -112,25 +115,18 @@ func (p *Pipe) nodesOf(clients map[string]*redis.Client) (nodes []*Node) {
 	return nodes
 }
 
-// refreshMembers now and then lists the cluster's members, in the background. It must be
-// done beforehand: when a successor is needed, go-redis may be stuck on the failed node.
-func (p *Pipe) refreshMembers() {
-	if p.cluster == nil {
-		return
-	}
-	now, due := time.Now(), p.listingDue.Load()
-	if now.UnixNano() < due {
-		return
-	}
-	mine := p.listingDue.CompareAndSwap(due, now.Add(time.Second).UnixNano())
-	if !mine {
-		return
-	}
-	p.Go(func() {
+// listMembers keeps p.members up to date. That must be done beforehand: when a successor
+// is needed, go-redis may be stuck on the failed node.
+func (p *Pipe) listMembers() {
+	retry, refresh := backoff.Backoff{Min: time.Second / 4, Max: time.Minute}, backoff.Backoff{Min: time.Minute, Max: time.Minute}
+	for p.ctx.Err() == nil {
 		members, err := p.list(p.ctx, time.Second, p.cluster.ForEachShard)
-		if err == nil {
-			p.members.Store(&members)
-			p.listingDue.Store(now.Add(time.Minute).UnixNano())
+		if err != nil {
+			_ = retry.Wait(p.ctx)
+			continue
 		}
-	})
+		p.members.Store(&members)
+		retry.Reset()
+		_ = refresh.Wait(p.ctx)
+	}
 }

@@ -64,6 +64,20 @@ func StartCluster(t T, replicas int, settings ...string) *Cluster {
 	return c
 }
 
+// Join starts a primary with no slots, which is not one of Nodes.
+func (c *Cluster) Join() *Server {
+	c.t.Helper()
+	joiner := Start(c.t, "cluster-enabled yes")
+	id := joiner.Do("cluster", "myid").(string)
+	for _, node := range c.Nodes {
+		joiner.Do("cluster", "meet", "127.0.0.1", node.port())
+	}
+	for _, node := range c.Nodes {
+		await(c.t, "a node to join", func() bool { return strings.Contains(node.Admin.ClusterNodes(context.Background()).Val(), id) })
+	}
+	return joiner
+}
+
 // Options implements Deployment.
 func (c *Cluster) Options() *redis.UniversalOptions {
 	o := &redis.UniversalOptions{}
