@@ -17,10 +17,9 @@ import (
 
 // inProcess runs a test in virtual time, with no Redis, a TTL of an hour and no jitter.
 func inProcess(t *testing.T, test func(*testing.T, *rig, *node), options ...option) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble(t, func(t *testing.T) {
 		r := newRig(t, nil, ttl(time.Hour))
 		test(t, r, r.node(options...))
-		time.Sleep(time.Hour) // for loaders that ignore their context
 	})
 }
 

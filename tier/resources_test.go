@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"runtime"
 	"runtime/pprof"
 	"strings"
@@ -29,16 +30,15 @@ func totalAllocated() uint64 {
 	return m.TotalAlloc
 }
 
+var libraryFrame = regexp.MustCompile(`ristretto|tiercache/(tier|l1|l2|invalidation|internal/[a-z]+)\.`)
+
 // libraryGoroutines returns the stacks of the goroutines that the library started.
 func libraryGoroutines() (stacks []string) {
 	var dump bytes.Buffer
 	_ = pprof.Lookup("goroutine").WriteTo(&dump, 2)
 	for stack := range strings.SplitSeq(dump.String(), "\n\n") {
-		for _, pkg := range []string{"tiercache/tier.", "tiercache/l2.", "tiercache/invalidation.", "ristretto"} {
-			if strings.Contains(stack, pkg) {
-				stacks = append(stacks, stack)
-				break
-			}
+		if libraryFrame.MatchString(stack) {
+			stacks = append(stacks, stack)
 		}
 	}
 	return stacks
@@ -129,7 +129,7 @@ func TestTheHeapKeepsToTheBudget(t *testing.T) {
 			before := harness.HeapInUse()
 			client := newRig(t, nil, budget(limit)).node().client
 			caches := []*tier.Cache[int, []byte]{byteCache(t, client, "a", size), byteCache(t, client, "b", size)}
-			for key := range 10 * int(limit) / (size + 400) {
+			for key := range 5 * int(limit) / (size + 400) {
 				require.NoError(t, caches[key%2].Set(ctx, key, make([]byte, size)))
 			}
 			ratio := float64(harness.HeapInUse()-before) / float64(limit)

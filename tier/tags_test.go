@@ -88,17 +88,18 @@ func TestANewNodeWaitsForTheTagsOfAnEntry(t *testing.T) {
 }
 
 func TestTagRecordsLastAsLongAsTheirEntries(t *testing.T) {
-	t.Parallel()
-	server := redistest.Start(t)
-	r := newRig(t, server, tagged, ttl(50*time.Millisecond))
+bubble(t, func(t *testing.T) {
+	r := inMemory(t, tagged, ttl(50*time.Millisecond))
 	n := r.node()
 	for i := range 300 {
 		n.version(fmt.Sprintf("unique%d/k", i))
 	}
 	r.node(named("long"), ttl(time.Hour)).version("kept/k")
 	n.version("kept/short")
-	eventually(t, "the records to expire", func() bool { return len(r.rdb.Keys(ctx, "*::tag:*").Val()) == 2 })
+	time.Sleep(patience)
+	assert.Len(t, r.rdb.Keys(ctx, "*::tag:*").Val(), 2)
 	assert.Greater(t, r.rdb.PTTL(ctx, r.prefix+"::tag:kept").Val(), 59*time.Minute)
+})
 }
 
 func TestClearTouchesNoOtherCache(t *testing.T) {
