@@ -1,22 +1,15 @@
-// Package invalidation keeps every process's L1 coherent.
-//
-// An invalidation deletes keys in Redis and then announces them. Announcements
-// form a numbered chain, so a subscriber sees when it has missed one, and a
-// heartbeat that reads the head of the chain proves how current its L1 is.
-//
-// Programs need only Publish, Watch and Message. The rest serves package tier, and
-// may change.
+// Package invalidation lets a program that holds no cache invalidate the caches of
+// others, and watch what is invalidated.
 package invalidation
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/l2"
 )
 
@@ -46,10 +39,8 @@ func Publish(ctx context.Context, rdb redis.UniversalClient, m Message) error {
 	}
 	defer store.Close()
 
-	m, tooLong := m.WithinLimits()
-	deleted, _, err := remove(ctx, store, m.targets())
-	err = cmp.Or(err, store.Announce(ctx, encode("", deleted)))
-	if err = errors.Join(err, tooLong); err != nil {
+	valid, tooLong := bus.Message(m).WithinLimits()
+	if err := errors.Join(bus.Publish(ctx, store, valid), tooLong); err != nil {
 		return fmt.Errorf("invalidation: %w", err)
 	}
 	return nil
@@ -64,60 +55,8 @@ func Watch(ctx context.Context, rdb redis.UniversalClient, prefix string, ready 
 		return fmt.Errorf("invalidation: %w", err)
 	}
 	defer store.Close()
-	return store.Listen(ctx, l2.Patience, ready, func(payload string) {
-		if a, ok := parse(payload); ok && a.numbered() {
-			for _, m := range messages(a.targets) {
-				m.Prefix = prefix
-				seen(m)
-			}
-		}
+	return bus.Watch(ctx, store, ready, func(m bus.Message) {
+		m.Prefix = prefix
+		seen(Message(m))
 	})
-}
-
-// WithinLimits returns m without the keys and tags that are too long, under which
-// nothing can be cached, and an error if there were any.
-func (m Message) WithinLimits() (Message, error) {
-	var keyErr, tagErr error
-	m.Keys, keyErr = withinLimit("key", m.Keys)
-	m.Tags, tagErr = withinLimit("tag", m.Tags)
-	return m, errors.Join(keyErr, tagErr)
-}
-
-func withinLimit(what string, names []string) (kept []string, err error) {
-	kept = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		tooLong := l2.CheckKey(name)
-		if tooLong != nil {
-			err = fmt.Errorf("%s %w", what, tooLong)
-		}
-		return tooLong != nil
-	})
-	return kept, err
-}
-
-// remove deletes targets from Redis.
-func remove(ctx context.Context, store *l2.Store, targets []target) (deleted, failed []target, err error) {
-	keys, single := make([]string, 0, len(targets)), make([]target, 0, len(targets))
-	for _, t := range targets {
-		key := store.TagPrefix() + t.name
-		if t.cache != "" {
-			key = store.KeyPrefix(t.cache) + t.name
-		}
-		if !t.all {
-			keys, single = append(keys, key), append(single, t)
-		} else if sweepErr := store.DeleteAll(ctx, key); sweepErr != nil {
-			failed, err = append(failed, t), sweepErr
-		} else {
-			deleted = append(deleted, t)
-		}
-	}
-	deleted = slices.Grow(deleted, len(single))
-	left, deleteErr := store.Delete(ctx, keys)
-	for i, t := range single {
-		if len(left) > 0 && left[0] == i {
-			failed, left = append(failed, t), left[1:]
-		} else {
-			deleted = append(deleted, t)
-		}
-	}
-	return deleted, failed, cmp.Or(err, deleteErr)
 }

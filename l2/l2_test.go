@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/internal/testkit/faultproxy"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
 	"github.com/tiercache/tiercache/l2"
@@ -41,7 +42,7 @@ func newFixtureBehind(t *testing.T, d redistest.Deployment, proxy *faultproxy.Pr
 		l2.Options{Prefix: redistest.Prefix(), Timeout: 5 * time.Second, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
 	t.Cleanup(store.Close)
-	_, err = store.Head(ctx) // so that go-redis learns the slots
+	_, err = store.Delete(ctx, []string{store.HeadKey()}) // so that go-redis learns the slots
 	require.NoError(t, err)
 	return &fixture{store, t, redistest.Connect(t, d), proxy, store.KeyPrefix("c") + "k"}
 }
@@ -98,15 +99,15 @@ func TestGoldenNames(t *testing.T) {
 	b := store.Batch(1)
 	b.Claim(e, false)
 	b.Send().Wait()
-	require.NoError(t, store.Announce(ctx, []string{"body"}))
+	require.NoError(t, bus.Publish(ctx, store, bus.Message{Tags: []string{"t"}}))
 
-	assert.ElementsMatch(t, []string{"shop:product:42", "shop::tag:tenant:7", "shop::head:{shop}"}, rdb.Keys(ctx, "*").Val())
+	assert.ElementsMatch(t, []string{"shop:product:42", "shop::tag:tenant:7", "shop::head:{shop}", "shop::head:{shop}:log"}, rdb.Keys(ctx, "*").Val())
 	lease := rdb.Get(ctx, "shop:product:42").Val()
 	assert.Equal(t, "L 0000000000000", lease[:1]+" "+lease[9:])
 	assert.Equal(t, uint64(0xd312534add9e32e4), e.TagDigest)
 	message, err := subscription.ReceiveMessage(ctx)
 	require.NoError(t, err)
-	assert.Regexp(t, `^- 1:[0-9a-f]{16} body$`, message.Payload)
+	assert.Regexp(t, `^- 1:[0-9a-f]{16} 1t1:t$`, message.Payload)
 }
 
 func TestLeaseLifeCycle(t *testing.T) {

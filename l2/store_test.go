@@ -119,7 +119,6 @@ func TestADeleteThatWasNeverSentIsAnError(t *testing.T) {
 	failed, err := store.Delete(ctx, []string{"a", "b"})
 	assert.ErrorContains(t, err, "WRONGPASS")
 	assert.Equal(t, []int{0, 1}, failed)
-	assert.ErrorContains(t, store.Announce(ctx, []string{"a", "b"}), "WRONGPASS")
 }
 
 func TestLargeValuesAreReadInSeveralExchanges(t *testing.T) {

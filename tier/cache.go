@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/internal/value"
-	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l1"
 	"github.com/tiercache/tiercache/xfetch"
 )
@@ -17,7 +17,7 @@ import (
 // Cache holds values of one type, under keys of one type.
 type Cache[K comparable, V any] struct {
 	client    *Client
-	trust     *invalidation.Trust
+	trust     *bus.Trust
 	table     *l1.Table[K, item[V]]
 	values    *value.Type[V]
 	shares    bool // values.Shares()

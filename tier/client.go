@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tiercache/tiercache/invalidation"
+	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/l1"
 	"github.com/tiercache/tiercache/l2"
 )
@@ -18,8 +18,10 @@ import (
 type Client struct {
 	cfg    ClientConfig
 	memory *l1.Store
-	trust  *invalidation.Trust
-	tags   invalidation.TagClock
+	trust  *bus.Trust
+	tags   tagClock
+
+	changes *bus.Changes
 
 	// Tests change these.
 	wallClock    func() time.Time // used only for expiry
@@ -27,7 +29,7 @@ type Client struct {
 
 	// Both are nil without Redis.
 	redis *l2.Store
-	bus   *invalidation.Bus
+	bus   *bus.Bus
 
 	ctx    context.Context // ends when Close is called
 	cancel context.CancelFunc
@@ -56,11 +58,12 @@ func NewClient(cfg ClientConfig) (*Client, error) {
 	c := &Client{
 		cfg:          cfg,
 		memory:       l1.NewStore(cfg.L1MaxBytes),
-		trust:        invalidation.NewTrust(cfg.MaxStaleness, cfg.OutageStaleness),
+		trust:        bus.NewTrust(cfg.MaxStaleness, cfg.OutageStaleness),
 		wallClock:    time.Now,
 		pollInterval: pollInterval,
 		caches:       map[string]member{},
 	}
+	c.changes = bus.NewChanges(c.trust)
 	if cfg.Redis != nil {
 		if err := c.connect(); err != nil {
 			return nil, fmt.Errorf("tier: ClientConfig.Redis: %w", err)
@@ -76,8 +79,8 @@ func (c *Client) connect() (err error) {
 	if err != nil {
 		return err
 	}
-	c.bus, err = invalidation.Start(invalidation.Config{
-		Store: c.redis, Trust: c.trust, Handler: localTier{c},
+	c.bus, err = bus.Start(bus.Config{
+		Store: c.redis, Trust: c.trust, Changes: c.changes, Handler: localTier{c},
 		Timeout: c.cfg.RedisTimeout, Logger: c.cfg.Logger.With("prefix", c.cfg.Prefix),
 	})
 	if err != nil {
@@ -97,7 +100,7 @@ func (c *Client) shutDown() (err error) {
 	c.mu.Unlock()
 
 	// With L1 empty, every read takes the slow path, which checks for Close.
-	localTier{c}.Invalidate(invalidation.Message{All: true})
+	localTier{c}.Invalidate(bus.Message{All: true})
 	c.work.Wait()
 	if c.redis != nil {
 		if err = c.bus.Close(); err != nil {
@@ -146,7 +149,7 @@ func (c *Client) members() map[string]member {
 // localTier applies messages to a Client's L1 and its flights.
 type localTier struct{ client *Client }
 
-func (l localTier) Invalidate(m invalidation.Message) {
+func (l localTier) Invalidate(m bus.Message) {
 	l.client.tags.Invalidate(m.Tags)
 	caches := l.client.members()
 	switch cache := caches[m.Cache]; {
@@ -162,7 +165,7 @@ func (l localTier) Invalidate(m invalidation.Message) {
 	}
 }
 
-func (l localTier) Released(m invalidation.Message) {
+func (l localTier) Released(m bus.Message) {
 	if cache := l.client.members()[m.Cache]; cache != nil {
 		cache.released(m.Keys)
 	}

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/internal/value"
-	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l1"
 	"github.com/tiercache/tiercache/xfetch"
 )
@@ -26,7 +26,7 @@ type item[V any] struct {
 	// quietUntil is when the item may first need more than serving. It is not after
 	// expires or recheckBy.
 	quietUntil time.Duration
-	tags       *invalidation.TagMark
+	tags       *tagMark
 	notFound   bool
 	failures   atomic.Int32 // refreshes that have failed
 	stored     value.Stored[V]
@@ -76,9 +76,9 @@ func (c *Cache[K, V]) judge(e *entry[K, V], at moment, grace time.Duration) verd
 		return fresh
 	}
 	switch level := c.trust.Level(max(it.asOf, at.proof), at.now); {
-	case level == invalidation.Distrusted || at.now-grace >= it.expires:
+	case level == bus.Distrusted || at.now-grace >= it.expires:
 		return absent
-	case level == invalidation.InOutage || at.now >= c.recheckBy(it):
+	case level == bus.InOutage || at.now >= c.recheckBy(it):
 		return doubtful
 	case at.now < time.Duration(it.nextRefresh.Load()):
 		return fresh
@@ -92,8 +92,8 @@ func (c *Cache[K, V]) judge(e *entry[K, V], at moment, grace time.Duration) verd
 }
 
 // quiet reports whether the item needs nothing but serving, if its tags are valid.
-func (it *item[V]) quiet(trust *invalidation.Trust, at moment) bool {
-	return at.now < it.quietUntil && trust.Level(max(it.asOf, at.proof), at.now) == invalidation.Trusted
+func (it *item[V]) quiet(trust *bus.Trust, at moment) bool {
+	return at.now < it.quietUntil && trust.Level(max(it.asOf, at.proof), at.now) == bus.Trusted
 }
 
 func (c *Cache[K, V]) recheckBy(it *item[V]) time.Duration {
@@ -122,7 +122,7 @@ func (c *Cache[K, V]) unpack(key K, env *xfetch.Envelope, expires, life time.Dur
 }
 
 // seal completes a new entry, once it is known as of when it is right.
-func (c *Cache[K, V]) seal(e *entry[K, V], asOf time.Duration, tags *invalidation.TagMark) {
+func (c *Cache[K, V]) seal(e *entry[K, V], asOf time.Duration, tags *tagMark) {
 	e.Weigh(tags.Bytes())
 	it := &e.Value
 	it.asOf, it.tags = asOf, tags

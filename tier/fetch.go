@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/tiercache/tiercache/invalidation"
+	"github.com/tiercache/tiercache/internal/bus"
 )
 
 // fromStandIn is the source of an expired L1 entry that stands in for a load.
@@ -163,7 +163,7 @@ func (c *Cache[K, V]) holdsAt(f *flight[K, V], arrived time.Duration) bool {
 		return true
 	}
 	level := c.trust.Level(f.knownRight, arrived)
-	return !f.fenced && (level == invalidation.Trusted || level == invalidation.InOutage && f.silent)
+	return !f.fenced && (level == bus.Trusted || level == bus.InOutage && f.silent)
 }
 
 // standIn answers t with an expired value, if L1 has one that is otherwise good.

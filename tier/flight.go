@@ -3,7 +3,6 @@ package tier
 import (
 	"time"
 
-	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l2"
 )
 
@@ -15,7 +14,7 @@ import (
 type flight[K comparable, V any] struct {
 	address[K]
 	started time.Duration
-	tagMark *invalidation.TagMark
+	tagMark *tagMark
 	peek    bool // it will not load, so it is not worth joining
 
 	// For the goroutine that works on it.

@@ -116,10 +116,7 @@ func TestAWaiterThatIsFencedIsStillWoken(t *testing.T) {
 		tier.StopPolling(b.client)
 		first, second, release := contend(r, a, b, "t/k")
 		// A message with no delete behind it, as when the delete came before the claim.
-		store, err := l2.Open(r.rdb, r.prefix)
-		require.NoError(t, err)
-		defer store.Close()
-		require.NoError(t, store.Announce(ctx, []string{"1c3:rowk3:t/k"}))
+		r.announceByLua("1c3:rowk3:t/k")
 		eventually(t, "b to wait again", func() bool { return b.Stats().LeaseWaits == 2 })
 		release()
 		assert.Equal(t, []int{1, 1, 1}, []int{first().Value.Version, second().Value.Version, r.callCount()})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l2"
 )
@@ -51,7 +52,8 @@ func (c *Client) publish(ctx context.Context, m invalidation.Message) error {
 	if c.closed() {
 		return ErrClosed
 	}
-	m, tooLong := m.WithinLimits()
+	valid, tooLong := bus.Message(m).WithinLimits()
+	m = invalidation.Message(valid)
 	if tooLong != nil {
 		tooLong = fmt.Errorf("tier: %w", tooLong)
 	}
@@ -66,10 +68,10 @@ func (c *Client) publish(ctx context.Context, m invalidation.Message) error {
 func (c *Client) deliver(ctx context.Context, m invalidation.Message) error {
 	return c.write(ctx, func(ctx context.Context) error {
 		if c.bus == nil {
-			localTier{c}.Invalidate(m)
+			localTier{c}.Invalidate(bus.Message(m))
 			return nil
 		}
-		return queued(c.bus.Publish(ctx, m))
+		return queued(c.bus.Publish(ctx, bus.Message(m)))
 	})
 }
 

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/tiercache/tiercache/invalidation"
+	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/l2"
 )
 
@@ -91,7 +91,7 @@ func (c *Cache[K, V]) set(ctx context.Context, flights []*flight[K, V], results 
 	}
 	_ = fill.Send().WaitContext(ctx)
 
-	replaced, failed := invalidation.Message{Cache: c.cfg.Name}, invalidation.Message{Cache: c.cfg.Name}
+	replaced, failed := bus.Message{Cache: c.cfg.Name}, bus.Message{Cache: c.cfg.Name}
 	c.mu.Lock()
 	for i, f := range flights {
 		// A lease that was lost went to a later writer, whose value must stay.
@@ -104,7 +104,8 @@ func (c *Cache[K, V]) set(ctx context.Context, flights []*flight[K, V], results 
 		c.landSetLocked(f, &results[i], f.remote.Err == nil && f.remote.Lease == l2.Ended, sent)
 	}
 	c.mu.Unlock()
-	return cmp.Or(c.client.bus.Announce(ctx, replaced), c.client.bus.Publish(ctx, failed))
+	_, err := c.client.bus.Announce(ctx, replaced, func() {})
+	return cmp.Or(err, c.client.bus.Publish(ctx, failed))
 }
 
 func (c *Cache[K, V]) landSetLocked(f *flight[K, V], l *loaded[K, V], stored bool, asOf time.Duration) {

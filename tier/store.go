@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/internal/value"
-	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/xfetch"
 )
@@ -128,7 +128,7 @@ func (c *Cache[K, V]) tidyUp(group []*flight[K, V]) {
 	if held := holdingLeases(group); len(held) > 0 {
 		c.send(held, func(b *l2.Batch, f *flight[K, V]) { b.Release(&f.remote, true) }).Wait()
 	}
-	released := invalidation.Message{Cache: c.cfg.Name}
+	released := bus.Message{Cache: c.cfg.Name}
 	for _, f := range group {
 		if f.remote.Awaited {
 			released.Keys = append(released.Keys, f.name)

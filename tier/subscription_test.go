@@ -2,6 +2,8 @@ package tier_test
 
 import (
 	"fmt"
+	"math/rand/v2"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -14,6 +16,16 @@ import (
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
 	"github.com/tiercache/tiercache/tier"
 )
+
+// announceByLua runs the script that the manual gives to publishers in other languages.
+func (r *rig) announceByLua(body string) {
+	r.t.Helper()
+	manual, err := os.ReadFile("../docs/wire-format.md")
+	require.NoError(r.t, err)
+	_, script, _ := strings.Cut(string(manual), "```lua\n")
+	script, _, _ = strings.Cut(script, "```")
+	require.NoError(r.t, r.rdb.Eval(ctx, script, []string{r.headKey()}, fmt.Sprintf("%016x", rand.Uint64()), r.headKey()+":0", body).Err())
+}
 
 // awaitMessages returns once b hears what a publishes.
 func (r *rig) awaitMessages(a, b *node) {
@@ -211,5 +223,5 @@ func TestFlappingUnderWritesKeepsNothingOld(t *testing.T) {
 			require.Equal(t, round+2, b.version(key))
 		}
 	}
-	assert.Positive(t, b.client.Stats().Gaps)
+	assert.Zero(t, b.client.Stats().Gaps)
 }

@@ -1,8 +1,13 @@
-package invalidation
+package bus
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/tiercache/tiercache/xfetch"
 )
 
 // A payload is "previous next body". The body is a version and then fields, each a
@@ -24,39 +29,58 @@ const (
 
 // An announcement is a parsed payload.
 type announcement struct {
-	previous, next head // both zero for the news that leases were released
+	payload        string
+	previous, next position // both zero for the news that leases were released
 	origin         string
 	targets        []target
 }
 
-func (a announcement) numbered() bool { return a.next != head{} }
+func (a announcement) numbered() bool { return a.next != position{} }
 
-// encode returns the bodies that announce targets.
-func encode(origin string, targets []target) []string {
-	var bodies []string
-	for len(targets) > 0 {
-		body := []byte(bodyVersion)
-		if origin != "" {
-			body = appendField(body, fieldOrigin, origin)
+// oneBody returns how many of the targets, from the first, go in one body.
+func oneBody(targets []target) int {
+	bytes := 0
+	for i := range targets {
+		if bytes >= splitBodyBytes {
+			return i
 		}
-		for cache := ""; len(targets) > 0 && len(body) < splitBodyBytes; targets = targets[1:] {
-			t := targets[0]
-			if t.cache != cache && (t.all || t.cache != "") {
-				cache = t.cache
-				body = appendField(body, fieldCache, cache)
-			}
-			switch {
-			case t.all:
-				body = appendField(body, fieldAll, "")
-			case t.cache == "":
-				body = appendField(body, fieldTag, t.name)
-			default:
-				body = appendField(body, fieldKey, t.name)
-			}
-		}
-		bodies = append(bodies, string(body))
+		bytes += wireBytes(targets, i)
 	}
-	return bodies
+	return len(targets)
+}
+
+// wireBytes is the most that targets[i] adds to a body.
+func wireBytes(targets []target, i int) int {
+	const framing = len("k8192:")
+	t := targets[i]
+	if i > 0 && targets[i-1].cache == t.cache {
+		return framing + len(t.name)
+	}
+	return 2*framing + len(t.cache) + len(t.name)
+}
+
+// encode returns the body that announces targets.
+func encode(origin string, targets []target) string {
+	body := []byte(bodyVersion)
+	if origin != "" {
+		body = appendField(body, fieldOrigin, origin)
+	}
+	cache := ""
+	for _, t := range targets {
+		if t.cache != cache && (t.all || t.cache != "") {
+			cache = t.cache
+			body = appendField(body, fieldCache, cache)
+		}
+		switch {
+		case t.all:
+			body = appendField(body, fieldAll, "")
+		case t.cache == "":
+			body = appendField(body, fieldTag, t.name)
+		default:
+			body = appendField(body, fieldKey, t.name)
+		}
+	}
+	return string(body)
 }
 
 func appendField(body []byte, kind byte, text string) []byte {
@@ -78,6 +102,7 @@ func parse(payload string) (a announcement, ok bool) {
 	if !previousOK || !nextOK {
 		return announcement{}, false
 	}
+	a.payload = payload
 	if !a.parseBody(body) {
 		a.origin, a.targets = "", []target{{all: true}}
 	}
@@ -116,19 +141,29 @@ func (a *announcement) parseBody(body string) bool {
 	return true
 }
 
-// A head names one point in the chain. The random part tells it from the same
-// count in a chain that was lost or rolled back. The zero head is no head.
-type head struct {
-	count  uint64
-	random string
-}
+// A position names one point in the chain. Its ID tells it from the same count in a
+// chain that was lost or rolled back. The zero position is no head.
+type position = xfetch.Position
 
-func parseHead(text string) (head, bool) {
+// parseHead reads "count:random". Sixteen hex digits are the ID itself, so that an ID
+// can be spelt again; any other random part is hashed.
+func parseHead(text string) (position, bool) {
 	const longest = 32
 	digits, random, _ := strings.Cut(text, ":")
 	if len(text) > longest || random == "" {
-		return head{}, text == noHead
+		return position{}, text == noHead
+	}
+	id, err := strconv.ParseUint(random, 16, 64)
+	if err != nil || len(random) != 16 {
+		id = xxhash.Sum64String(random)
 	}
 	count, err := strconv.ParseUint(digits, 10, 64)
-	return head{count, strings.Clone(random)}, err == nil
+	return position{Count: count, ID: id}, err == nil
+}
+
+func spellID(id uint64) string { return fmt.Sprintf("%016x", id) }
+
+// SpellPosition spells a position as the head key does.
+func SpellPosition(p xfetch.Position) string {
+	return strconv.FormatUint(p.Count, 10) + ":" + spellID(p.ID)
 }

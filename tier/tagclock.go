@@ -1,4 +1,4 @@
-package invalidation
+package tier
 
 import (
 	"hash/maphash"
@@ -6,9 +6,9 @@ import (
 	"sync/atomic"
 )
 
-// TagClock records when tags were last invalidated, in constant space. Tags that
+// tagClock records when tags were last invalidated, in constant space. Tags that
 // share a slot invalidate each other's L1 entries, which costs a read of L2.
-type TagClock struct {
+type tagClock struct {
 	once  sync.Once
 	seed  maphash.Seed
 	ticks atomic.Uint64
@@ -17,14 +17,14 @@ type TagClock struct {
 	slots atomic.Pointer[[1 << 16]atomic.Uint64]
 }
 
-// A TagMark notes the state of some tags at one moment. The nil mark has no tags.
-type TagMark struct {
+// A tagMark notes the state of some tags at one moment. The nil mark has no tags.
+type tagMark struct {
 	tick  uint64
 	slots []*atomic.Uint64
 }
 
 // Mark must be called before the value that it is to guard is read.
-func (c *TagClock) Mark(tags []string) *TagMark {
+func (c *tagClock) Mark(tags []string) *tagMark {
 	if len(tags) == 0 {
 		return nil
 	}
@@ -32,7 +32,7 @@ func (c *TagClock) Mark(tags []string) *TagMark {
 		c.seed = maphash.MakeSeed()
 		c.slots.Store(new([1 << 16]atomic.Uint64))
 	})
-	m := &TagMark{tick: c.ticks.Load(), slots: make([]*atomic.Uint64, len(tags))}
+	m := &tagMark{tick: c.ticks.Load(), slots: make([]*atomic.Uint64, len(tags))}
 	for i, tag := range tags {
 		m.slots[i] = c.slot(tag)
 	}
@@ -40,7 +40,7 @@ func (c *TagClock) Mark(tags []string) *TagMark {
 }
 
 // Invalidate voids every earlier mark of the tags.
-func (c *TagClock) Invalidate(tags []string) {
+func (c *tagClock) Invalidate(tags []string) {
 	if len(tags) == 0 || c.slots.Load() == nil {
 		return
 	}
@@ -54,13 +54,13 @@ func (c *TagClock) Invalidate(tags []string) {
 	}
 }
 
-func (c *TagClock) slot(tag string) *atomic.Uint64 {
+func (c *tagClock) slot(tag string) *atomic.Uint64 {
 	slots := c.slots.Load() // before the seed, which it publishes
 	return &slots[uint16(maphash.String(c.seed, tag))]
 }
 
 // Valid reports whether none of the tags has been invalidated since the mark.
-func (m *TagMark) Valid() bool {
+func (m *tagMark) Valid() bool {
 	if m != nil {
 		for _, slot := range m.slots {
 			if slot.Load() > m.tick {
@@ -72,7 +72,7 @@ func (m *TagMark) Valid() bool {
 }
 
 // Bytes is about how much heap the mark takes.
-func (m *TagMark) Bytes() int64 {
+func (m *tagMark) Bytes() int64 {
 	if m == nil {
 		return 0
 	}

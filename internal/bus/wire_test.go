@@ -1,4 +1,4 @@
-package invalidation
+package bus
 
 import (
 	"strconv"
@@ -17,13 +17,13 @@ func TestGoldenMessages(t *testing.T) {
 		"1o2:mec7:producta0:":                  {Cache: "product", All: true},
 		"1o2:mea0:":                            {All: true},
 	} {
-		assert.Equal(t, []string{body}, encode("me", m.targets()))
-		a, ok := parse("41:00ff 42:abcd " + body)
+		assert.Equal(t, body, encode("me", m.targets()))
+		a, ok := parse("41:00000000000000ff 42:000000000000abcd " + body)
 		require.True(t, ok)
-		assert.Equal(t, announcement{head{41, "00ff"}, head{42, "abcd"}, "me", m.targets()}, a)
+		assert.Equal(t, announcement{a.payload, position{Count: 41, ID: 0xff}, position{Count: 42, ID: 0xabcd}, "me", m.targets()}, a)
 		assert.Equal(t, []Message{m}, messages(a.targets))
 	}
-	assert.Equal(t, "- - 1c1:ck1:k", unnumbered(encode("", []target{{cache: "c", name: "k"}})[0]))
+	assert.Equal(t, "- - 1c1:ck1:k", unnumbered(encode("", []target{{cache: "c", name: "k"}})))
 }
 
 func TestLongAnnouncementsAreSplit(t *testing.T) {
@@ -32,8 +32,9 @@ func TestLongAnnouncementsAreSplit(t *testing.T) {
 		want = append(want, target{cache: []string{"a", "b", ""}[i/7%3], name: strconv.Itoa(i) + strings.Repeat("k1:", i%2700)})
 	}
 	want = append(want, target{cache: "a", all: true}, target{all: true}, target{cache: "a", name: "last"})
-	for _, body := range encode("me", want) {
-		a, ok := parse(unnumbered(body))
+	for len(got) < len(want) {
+		rest := want[len(got):]
+		a, ok := parse(unnumbered(encode("me", rest[:oneBody(rest)])))
 		require.True(t, ok)
 		got = append(got, a.targets...)
 	}
@@ -47,7 +48,7 @@ func TestAnUnreadableBodyInvalidatesEverything(t *testing.T) {
 	} {
 		a, ok := parse("1:a 2:b " + body)
 		require.True(t, ok)
-		assert.Equal(t, announcement{head{1, "a"}, head{2, "b"}, "", []target{{all: true}}}, a, "%.30q", body)
+		assert.Equal(t, []any{"", []target{{all: true}}}, []any{a.origin, a.targets}, "%.30q", body)
 	}
 	for _, foreign := range []string{"", "hello", "1:a", "x:a 2:b 1", "\xdd\x02\xfa\xf0\x80"} {
 		_, ok := parse(foreign)
@@ -65,8 +66,9 @@ func FuzzParse(f *testing.F) {
 		}
 		assert.LessOrEqual(t, len(a.targets), 1+min(len(payload), maxBodyBytes)/3)
 		var again []target
-		for _, body := range encode("", a.targets) {
-			b, ok := parse(unnumbered(body))
+		for len(again) < len(a.targets) {
+			rest := a.targets[len(again):]
+			b, ok := parse(unnumbered(encode("", rest[:oneBody(rest)])))
 			require.True(t, ok)
 			again = append(again, b.targets...)
 		}

@@ -1,0 +1,93 @@
+package bus
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/backoff"
+)
+
+// enqueue queues the errands that are not delivered.
+func (b *Bus) enqueue(errands []errand) {
+	errands = slices.DeleteFunc(errands, func(e errand) bool { return e.deleted && e.announced })
+	if len(errands) == 0 {
+		return
+	}
+	overflowed := b.outbox.add(errands)
+	if overflowed {
+		b.Logger.Warn("tiercache: too many queued invalidations, clearing in their place")
+	}
+	signal(b.queued)
+}
+
+func (b *Bus) retryForever(ctx context.Context) {
+	for receive(ctx, b.queued) {
+		_ = b.drain(ctx) // it fails only when ctx ends, and then Close takes over
+	}
+}
+
+// drain retries until the outbox is empty or ctx ends. One goroutine calls it at a time.
+func (b *Bus) drain(ctx context.Context) (cause error) {
+	delay := backoff.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
+	for b.outbox.len() > 0 {
+		before := b.outbox.len()
+		err := cmp.Or(b.retryDeletes(ctx), b.retryAnnouncements(ctx))
+		if ctx.Err() == nil { // or else keep the real cause
+			cause = err
+		}
+		if err == nil || b.outbox.len() < before {
+			delay.Reset()
+			continue
+		}
+		ended := delay.Wait(ctx)
+		if ended != nil {
+			return cmp.Or(cause, ended)
+		}
+	}
+	return nil
+}
+
+func (b *Bus) retryDeletes(ctx context.Context) error {
+	attempt := b.outbox.sample(func(e errand) bool { return !e.deleted })
+	err := b.server.remove(ctx, attempt)
+	b.outbox.update(attempt, func(e *errand, attempted errand) {
+		e.deleted, e.sweep = attempted.deleted, attempted.sweep
+		e.announced = e.announced && !e.deleted // an announcement must follow the delete
+	})
+	return err
+}
+
+// A resend is a letter of the outbox. It keeps its ID until Redis has answered for it, so
+// that a Redis that is only slow does not send it to every subscriber once per attempt.
+type resend struct {
+	id      uint64
+	errands []errand
+}
+
+// retryAnnouncements announces what cannot be deleted yet too, once. If its shard is
+// down, other processes then go to the source instead of their L1.
+func (b *Bus) retryAnnouncements(ctx context.Context) error {
+	for pace := time.Duration(0); ; {
+		if b.resend.errands == nil {
+			waiting := b.outbox.sample(func(e errand) bool { return !e.announced })
+			if len(waiting) == 0 {
+				return nil
+			}
+			slices.SortFunc(waiting, func(a, b errand) int { return strings.Compare(a.cache, b.cache) })
+			b.resend = resend{rand.Uint64(), waiting[:oneBody(targetsOf(waiting))]}
+		}
+		if !pause(ctx, pace) {
+			return ctx.Err()
+		}
+		r, err := b.send(ctx, letter{id: b.resend.id, targets: targetsOf(b.resend.errands)})
+		if err != nil {
+			return err
+		}
+		b.outbox.update(b.resend.errands, func(e *errand, attempted errand) { e.announced = e.deleted == attempted.deleted })
+		b.resend, pace = resend{}, r.pace()
+	}
+}
