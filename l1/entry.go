@@ -11,7 +11,7 @@ import (
 
 const (
 	shortKey    = 24
-	bucketBytes = 28 // an entry's share of the two indexes
+	bucketBytes = 24 // an entry's share of the two indexes
 )
 
 // Entry is a key and its value. Value is set before Put, and not assigned after it.
@@ -29,12 +29,17 @@ type Entry[K comparable, T any] struct {
 // A resident is the part of an entry that the Store sees, whatever its table. After Put
 // it is guarded by Store.mu.
 type resident struct {
-	nextByID   atomic.Pointer[resident]
-	id         uint64      // the same for every entry of one name, so frequency outlives values
-	generation *generation // nil once it has left the Store
-	uses       *[]use      // nil if it has none
-	bytes      uint32      // math.MaxUint32 if it is too large to count
-	place      uint32      // in the window's queue, or inPolicy
+	nextByID atomic.Pointer[resident]
+	id       uint64 // the same for every entry of one name, so frequency outlives values
+	ties     *ties  // nil once it has left the Store
+	bytes    uint32 // math.MaxUint32 if it is too large to count
+	place    uint32 // in the window's queue, or inPolicy
+}
+
+// ties is what an entry must be taken out of when it leaves. Those without uses share one.
+type ties struct {
+	*generation
+	uses []use
 }
 
 // NewEntry returns an entry with a zero Value. The entry keeps key, whose strings must

@@ -55,15 +55,15 @@ func (s *Store) check(t *testing.T) {
 	ids := map[uint64]bool{}
 	for r := range all {
 		bytes += r.cost()
-		require.NotNil(t, r.generation.unchain, "an entry has outlived its sweep")
+		require.NotNil(t, r.ties.unchain, "an entry has outlived its sweep")
 		if r.place != inPolicy {
 			windowBytes += r.cost()
 		} else {
 			_, known := s.policy.lfu.GetTTL(r.id)
 			require.True(t, known, "nothing would ever evict this entry")
 		}
-		for i := 0; r.uses != nil && i < len(*r.uses); i++ {
-			ids[(*r.uses)[i].id] = true
+		for i := range r.ties.uses {
+			ids[r.ties.uses[i].id] = true
 		}
 	}
 	assert.Len(t, all, s.byID.count)

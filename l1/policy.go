@@ -6,21 +6,19 @@ import (
 	"github.com/dgraph-io/ristretto/v2"
 )
 
-var (
+const (
 	// windowShare is the part of the budget, as a divisor, in which entries stay
 	// whatever their frequency.
-	windowShare int64 = 6
+	windowShare = 3
 	// epochsPerTurnover is how many epochs pass while a budget's worth is put.
-	epochsPerTurnover int64 = 8
+	epochsPerTurnover = 16
 
-	countersPerEntry int64 = 4 // at least; ristretto rounds up to a power of two
-	countersPerGhost int64 = 2
-)
+	countersPerEntry = 4 // at least; ristretto rounds up to a power of two
+	countersPerGhost = 4
 
-const (
 	bytesPerCounter  = 3         // in ristretto's sketch and doorkeeper
-	policySlotBytes  = 120       // an id's place in ristretto's two maps, on average
-	policyFixedBytes = 300 << 10 // ristretto's queues and shards
+	policySlotBytes  = 150       // an id's place in ristretto's two maps, which evictions leave about half full
+	policyFixedBytes = 330 << 10 // ristretto's queues and shards
 )
 
 // A policy decides which entries stay after the window. Its fields are guarded by Store.mu.
@@ -121,7 +119,7 @@ func (p *policy) leftLately(id uint64) bool {
 // offer reports whether the policy, whose entries take held bytes, has taken r.
 func (p *policy) offer(r *resident, held int64) bool {
 	cost := int64(r.bytes) + policySlotBytes
-	usedAgain := p.leftLately(r.id) || r.generation.wasHit(r)
+	usedAgain := p.leftLately(r.id) || r.ties.wasHit(r)
 	slot, mark := p.ghost(r.id)
 	*slot = mark
 	if !usedAgain && held+cost > p.room {

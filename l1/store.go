@@ -50,7 +50,7 @@ type Store struct {
 // NewStore returns a Store that holds about budget bytes of heap.
 func NewStore(budget int64) *Store {
 	s := &Store{budget: budget, byID: index[resident]{
-		perSegment: segmentBuckets,
+		perSegment: segmentBuckets * 3 / 2,
 		link:       func(r *resident) *atomic.Pointer[resident] { return &r.nextByID },
 		hash:       func(r *resident) uint64 { return r.id },
 	}, byUse: index[use]{
@@ -85,9 +85,7 @@ func (s *Store) Close() {
 // admitLocked takes charge of an entry that has just entered its table.
 func (s *Store) admitLocked(r *resident) {
 	s.byID.insert(r)
-	if r.uses != nil {
-		s.linkUsesLocked(*r.uses)
-	}
+	s.linkUsesLocked(r.ties.uses)
 	s.window.push(r)
 	s.bytes.Add(r.cost())
 	if s.policy != nil && s.policy.leftLately(r.id) {
@@ -104,25 +102,23 @@ func (s *Store) admitLocked(r *resident) {
 // removeLocked takes an entry out of everything but ristretto, which evicts the id in
 // its own time, or passes its room on to the next entry of that name. r may be nil, or gone.
 func (s *Store) removeLocked(r *resident) {
-	if r == nil || r.generation == nil {
+	if r == nil || r.ties == nil {
 		return
 	}
-	if r.generation.unchain != nil {
-		r.generation.unchain(r)
+	if r.ties.unchain != nil {
+		r.ties.unchain(r)
 	}
 	s.byID.remove(r)
-	if r.uses != nil {
-		s.unlinkUsesLocked(*r.uses)
-	}
+	s.unlinkUsesLocked(r.ties.uses)
 	if r.place != inPolicy {
 		s.window.bytes -= r.cost()
 	}
 	s.bytes.Add(-r.cost())
-	r.generation, r.uses = nil, nil
+	r.ties = nil
 }
 
 func (s *Store) evictLocked(r *resident) {
-	if r.generation.unchain != nil {
+	if r.ties.unchain != nil {
 		s.evictions.Add(1)
 	}
 	s.removeLocked(r)

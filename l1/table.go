@@ -15,8 +15,8 @@ type Table[K comparable, T any] struct {
 	name  func(K) string
 
 	// These are written under Store.mu. byKey holds the Store's entries of this generation.
-	byKey      index[Entry[K, T]]
-	generation *generation
+	byKey index[Entry[K, T]]
+	plain *ties // for its entries that have no uses
 }
 
 // A generation is a table between two resets, as the Store sees it.
@@ -34,15 +34,15 @@ func NewTable[K comparable, T any](s *Store, name func(K) string) *Table[K, T] {
 		hash:       func(e *Entry[K, T]) uint64 { return uint64(e.hash) },
 	}}
 	t.byKey.reset()
-	t.generation = t.newGeneration()
+	t.beginGeneration()
 	return t
 }
 
-func (t *Table[K, T]) newGeneration() *generation {
-	return &generation{
+func (t *Table[K, T]) beginGeneration() {
+	t.plain = &ties{generation: &generation{
 		unchain: func(r *resident) { t.byKey.remove(entryOf[K, T](r)) },
 		wasHit:  func(r *resident) bool { return entryOf[K, T](r).reported.Load() != 0 },
-	}
+	}}
 }
 
 // Get returns key's entry, or nil, without waiting or allocating. It can miss an
@@ -65,7 +65,7 @@ func (t *Table[K, T]) Find(key K, name string) *Entry[K, T] {
 	s, id := t.store, maphash.String(t.seed, name)
 	s.mu.Lock()
 	r := s.byID.find(id)
-	ours := r != nil && r.generation == t.generation
+	ours := r != nil && r.ties.generation == t.plain.generation
 	s.mu.Unlock()
 	if !ours {
 		return nil
@@ -96,7 +96,11 @@ func (t *Table[K, T]) Put(name string, e *Entry[K, T], uses ...uint64) {
 		s.evictions.Add(1)
 		return
 	}
-	e.generation = t.generation
+	if e.ties == nil {
+		e.ties = t.plain
+	} else {
+		e.ties.generation = t.plain.generation
+	}
 	t.byKey.insert(e)
 	s.admitLocked(&e.resident)
 }
@@ -117,8 +121,8 @@ func (t *Table[K, T]) Reset() {
 	if t.byKey.count == 0 {
 		return
 	}
-	t.generation.unchain = nil
-	t.generation = t.newGeneration()
+	t.plain.unchain = nil
+	t.beginGeneration()
 	drain := t.byKey.reset()
 	s.background.Go(func() {
 		s.sweep(func(visit func(*resident)) { drain(func(e *Entry[K, T]) { visit(&e.resident) }) })

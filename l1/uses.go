@@ -31,8 +31,8 @@ func (r *resident) setUses(ids []uint64) int64 {
 	for i, id := range ids {
 		uses[i].id, uses[i].user = scramble(id), r
 	}
-	r.uses = new(uses)
-	return value.Allocated(len(uses)*int(unsafe.Sizeof(uses[0]))) + int64(unsafe.Sizeof(uses)) + int64(len(uses))*bucketBytes/3
+	r.ties = &ties{uses: uses}
+	return value.Allocated(len(uses)*int(unsafe.Sizeof(uses[0]))) + int64(unsafe.Sizeof(*r.ties)) + int64(len(uses))*bucketBytes/2
 }
 
 // DropUsers removes every entry, of any table, that was put with one of these ids before
@@ -48,7 +48,7 @@ func (s *Store) DropUsers(uses ...uint64) {
 			if oldest == nil {
 				break
 			}
-			work += len(*oldest.user.uses)
+			work += len(oldest.user.ties.uses)
 			s.removeLocked(oldest.user)
 			if work >= stepsPerTurn {
 				work = 0

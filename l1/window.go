@@ -63,7 +63,8 @@ func (s *Store) trimWindowLocked(added int64) {
 			continue
 		}
 		due -= r.cost()
-		accepted := s.policy != nil && s.policy.offer(r, s.bytes.Load()-min(w.bytes, share)-r.cost())
+		held := s.bytes.Load() - r.cost() - min(w.bytes-r.cost(), share) // the window's excess counts against the policy
+		accepted := s.policy != nil && s.policy.offer(r, held)
 		if !accepted {
 			s.evictLocked(r)
 			continue
