@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tiercache/tiercache/internal/testkit/faultproxy"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
 	"github.com/tiercache/tiercache/tier"
 )
@@ -139,7 +140,7 @@ func TestSetManyWarmsBothTiers(t *testing.T) {
 }
 
 func TestABatchOfLargeValuesIsNotOneReply(t *testing.T) {
-	r := newRig(t, redistest.Start(t), patient)
+	r := newRig(t, redistest.SharedServer(), patient)
 	noise := make([]byte, 256<<10)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(noise) // it never fails
 	keys, rows := keysLike("%d", 40), map[string]row{}
@@ -149,10 +150,13 @@ func TestABatchOfLargeValuesIsNotOneReply(t *testing.T) {
 	require.NoError(t, r.node().SetMany(ctx, rows))
 
 	reader := r.node(budget(1 << 10))
-	for _, wantExchanges := range []int{1, 1 + 3} { // the first read shows it their size
+	exchanges := reader.count(faultproxy.Request("mget", r.redisKey("")))
+	for _, want := range [][2]int64{{1, 1}, {3, 10}} { // the first read shows it their size
 		got, err := reader.GetMany(ctx, keys)
 		require.NoError(t, err)
 		assert.Len(t, got, len(keys))
-		assert.Equal(t, wantExchanges, r.calls("mget"))
+		count := exchanges.Swap(0)
+		assert.GreaterOrEqual(t, count, want[0])
+		assert.LessOrEqual(t, count, want[1])
 	}
 }

@@ -84,13 +84,7 @@ func TestAWokenWaiterReadsAndDoesNotClaimAgain(t *testing.T) {
 		tier.StopPolling(b.client)
 		first, second, release := contend(r, a, b, "k")
 
-		var scripts atomic.Int64
-		b.proxy.Add(func(c faultproxy.Chunk) faultproxy.Action {
-			if faultproxy.Request("eval", r.redisKey("k"))(c) {
-				scripts.Add(1)
-			}
-			return faultproxy.Pass
-		})
+		scripts := b.count(faultproxy.Request("eval", r.redisKey("k")))
 		release()
 		assert.Equal(t, 1, first().Value.Version)
 		assert.Equal(t, tier.FromL2, second().Source)
@@ -161,14 +155,8 @@ func TestAColdBatchIsOneLoadAndThreeExchanges(t *testing.T) {
 	_, err := n.GetMany(ctx, keysLike("warm up the scripts %d", 50))
 	require.NoError(t, err)
 
-	var requests atomic.Int64
 	first := r.d.Primaries()[0].Addr
-	n.proxy.Add(func(c faultproxy.Chunk) faultproxy.Action {
-		if c.Server == first && !faultproxy.Subscribers(c.Conn) && faultproxy.Request(r.prefix)(c) {
-			requests.Add(1)
-		}
-		return faultproxy.Pass
-	})
+	requests := n.count(func(c faultproxy.Chunk) bool { return c.Server == first && faultproxy.Request(r.redisKey(""))(c) })
 	rows, err := n.GetMany(ctx, keys)
 	require.NoError(t, err)
 	assert.Len(t, rows, 100)

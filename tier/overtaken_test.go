@@ -228,7 +228,7 @@ func TestACancelledPublishIsStillDelivered(t *testing.T) {
 		a.version("k")
 		b.version("k")
 		r.bump("k")
-		held, release := a.proxy.Hold(faultproxy.Request("del"))
+		held, release := a.proxy.Hold(faultproxy.Request(r.redisKey("k")))
 		cancellable, cancel := context.WithCancel(ctx)
 		publish := async(t, func() error { return a.Publish(cancellable, "k") })
 		receive(t, held)

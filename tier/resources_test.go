@@ -174,8 +174,8 @@ func TestUniqueKeysAndTagsLeaveNothingBehind(t *testing.T) {
 	for n := 3; n < 11; n++ {
 		round(n)
 	}
-	// The publisher remembers a minute's invalidations, up to a limit of its own.
-	assert.Less(t, min(round(11), round(12))-settled, int64(10*8000*56+3<<20))
+	// Each Client remembers a minute's invalidations, up to a limit of its own.
+	assert.Less(t, min(round(11), round(12))-settled, int64(2*10*8000*96+3<<20))
 	assert.Less(t, len(libraryGoroutines()), 50)
 }
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -350,6 +351,18 @@ func (n *node) awaitProof() {
 	n.t.Helper()
 	start := time.Now()
 	eventually(n.t, "a proof", func() bool { return time.Since(start) > n.client.Stats().SinceProof })
+}
+
+// count counts the chunks of n's traffic that match, from now on.
+func (n *node) count(match faultproxy.Match) *atomic.Int64 {
+	var matched atomic.Int64
+	n.proxy.Add(func(c faultproxy.Chunk) faultproxy.Action {
+		if match(c) {
+			matched.Add(1)
+		}
+		return faultproxy.Pass
+	})
+	return &matched
 }
 
 func in(d time.Duration) time.Time { return time.Now().Add(d) }

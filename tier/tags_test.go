@@ -16,8 +16,7 @@ import (
 func named(name string) option { return cacheWith(func(c *rowConfig) { c.Name = name }) }
 
 func TestATagReachesEveryCacheAtAFixedCost(t *testing.T) {
-	server := redistest.Start(t)
-	r := newRig(t, server, tagged, patient)
+	r := newRig(t, redistest.SharedServer(), tagged, patient)
 	nodes, keys := []*node{r.node(), r.node(named("other"))}, keysLike("t1/%d", 500)
 	for _, n := range nodes {
 		_, err := n.GetMany(ctx, append(keys, "t2/k"))
@@ -27,9 +26,18 @@ func TestATagReachesEveryCacheAtAFixedCost(t *testing.T) {
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, noCaches.Close()) }()
 
-	before := server.Do("dbsize").(int64)
+	stored := func() (count int) {
+		for _, kind := range []string{":row:", ":other:", "::tag:"} {
+			count += len(r.rdb.Keys(ctx, r.prefix+kind+"*").Val())
+		}
+		return count
+	}
+	for _, n := range nodes {
+		n.awaitIdle()
+	}
+	before := stored()
 	require.NoError(t, noCaches.PublishTags(ctx, "t1"))
-	assert.Equal(t, before-1, server.Do("dbsize"), "it deletes one key")
+	assert.Equal(t, before-1, stored(), "it deletes one key")
 	for _, n := range nodes {
 		n.awaitInvalidations(1)
 		items, err := n.GetItems(ctx, keys)
@@ -88,18 +96,18 @@ func TestANewNodeWaitsForTheTagsOfAnEntry(t *testing.T) {
 }
 
 func TestTagRecordsLastAsLongAsTheirEntries(t *testing.T) {
-bubble(t, func(t *testing.T) {
-	r := inMemory(t, tagged, ttl(50*time.Millisecond))
-	n := r.node()
-	for i := range 300 {
-		n.version(fmt.Sprintf("unique%d/k", i))
-	}
-	r.node(named("long"), ttl(time.Hour)).version("kept/k")
-	n.version("kept/short")
-	time.Sleep(patience)
-	assert.Len(t, r.rdb.Keys(ctx, "*::tag:*").Val(), 2)
-	assert.Greater(t, r.rdb.PTTL(ctx, r.prefix+"::tag:kept").Val(), 59*time.Minute)
-})
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t, tagged, ttl(50*time.Millisecond))
+		n := r.node()
+		for i := range 300 {
+			n.version(fmt.Sprintf("unique%d/k", i))
+		}
+		r.node(named("long"), ttl(time.Hour)).version("kept/k")
+		n.version("kept/short")
+		time.Sleep(patience)
+		assert.Len(t, r.rdb.Keys(ctx, "*::tag:*").Val(), 2)
+		assert.Greater(t, r.rdb.PTTL(ctx, r.prefix+"::tag:kept").Val(), 59*time.Minute)
+	})
 }
 
 func TestClearTouchesNoOtherCache(t *testing.T) {
