@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,6 +26,43 @@ type published struct {
 	Keys int  `json:"keys"`
 	Tags int  `json:"tags"`
 	All  bool `json:"all"`
+}
+
+// A publisher publishes, and notes whether Redis held any of what it invalidated.
+type publisher struct {
+	rdb   redis.UniversalClient
+	found bool
+}
+
+func (p *publisher) publish(ctx context.Context, m invalidation.Message) error {
+	p.found = p.found || holdsAny(ctx, p.rdb, m)
+	return invalidation.Publish(ctx, p.rdb, m)
+}
+
+// holdsAny reports true if it cannot tell, and leaves the error for the publish to find.
+func holdsAny(ctx context.Context, rdb redis.UniversalClient, m invalidation.Message) bool {
+	store, err := l2.Open(rdb, m.Prefix)
+	if err != nil {
+		return true
+	}
+	defer store.Close()
+	var keys []string
+	for _, key := range m.Keys {
+		keys = append(keys, store.KeyPrefix(m.Cache)+key)
+	}
+	for _, tag := range m.Tags {
+		keys = append(keys, store.TagPrefix()+tag)
+	}
+	headers, err := store.Headers(ctx, keys)
+	if err != nil || slices.ContainsFunc(headers, func(header string) bool { return header != "" }) {
+		return true
+	}
+	return m.All && store.Sweep(store.KeyPrefix(m.Cache)).Run(ctx, func(_ context.Context, keys []string) error {
+		if len(keys) > 0 {
+			return errors.New("found one, which ends the sweep")
+		}
+		return nil
+	}) != nil
 }
 
 func definePublish(flags *pflag.FlagSet) func(context.Context, *invocation) error {
@@ -44,11 +82,14 @@ func definePublish(flags *pflag.FlagSet) func(context.Context, *invocation) erro
 			}
 		}
 		return in.withRedis(ctx, func(rdb redis.UniversalClient) (err error) {
-			done := published{len(m.Keys), len(m.Tags), m.All}
+			p, done := &publisher{rdb: rdb}, published{len(m.Keys), len(m.Tags), m.All}
 			if fromInput {
-				done.Keys, err = publishLines(ctx, in, rdb, m)
+				done.Keys, err = publishLines(ctx, in, p, m)
 			} else {
-				err = invalidation.Publish(ctx, rdb, m)
+				err = p.publish(ctx, m)
+			}
+			if err == nil && !p.found {
+				in.note("warning: Redis held none of these, so nothing was deleted; check the prefix, the cache, the database and the spelling")
 			}
 			switch {
 			case err != nil:
@@ -83,7 +124,7 @@ func scanLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
 
 // publishLines publishes each line of standard input, and returns how many. A line
 // that is too long is an error, after the others have gone out.
-func publishLines(ctx context.Context, in *invocation, rdb redis.UniversalClient, m invalidation.Message) (count int, err error) {
+func publishLines(ctx context.Context, in *invocation, p *publisher, m invalidation.Message) (count int, err error) {
 	const batchSize, longestLine = 5000, 1 << 20
 	lines := bufio.NewScanner(transform.NewReader(in.stdin, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(nil, longestLine)
@@ -108,7 +149,7 @@ func publishLines(ctx context.Context, in *invocation, rdb redis.UniversalClient
 		if more && len(m.Keys) < batchSize {
 			continue
 		}
-		if err := invalidation.Publish(ctx, rdb, m); err != nil {
+		if err := p.publish(ctx, m); err != nil {
 			return count, fmt.Errorf("stopped after the first %d keys: %w", count, err)
 		}
 		if count, m.Keys = read, m.Keys[:0]; more && time.Since(reported) >= time.Second {

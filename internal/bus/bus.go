@@ -101,6 +101,7 @@ func start(cfg Config, s server) (*Bus, error) {
 	} {
 		b.workers.Go(func() { work(ctx) })
 	}
+	s.deletesInScripts() // which starts to find out
 	unsubscribed := time.AfterFunc(cfg.Timeout/2, func() { signal(b.wanted) })
 	defer unsubscribed.Stop()
 	select {

@@ -75,13 +75,17 @@ func (b *Bus) Reach(ctx context.Context, p xfetch.Position) error {
 	return nil
 }
 
-// catchUp waits for a round, or until p is on the trail if that is sooner.
+// catchUp waits for a round, or until p is on the trail if that is sooner. It gives up
+// after a Timeout in which nothing was applied.
 func (b *Bus) catchUp(ctx context.Context, p position) error {
-	r := b.nextRound()
-	stalled := time.NewTimer(b.Timeout)
-	defer stalled.Stop()
+	r, applied := b.nextRound(), b.chain.applied()
+	timeout := time.NewTicker(b.Timeout)
+	defer timeout.Stop()
 	for {
-		progressed := b.chain.progressed()
+		var progressed <-chan struct{}
+		if p != (position{}) {
+			progressed = b.chain.progressed()
+		}
 		if b.chain.knows(p) {
 			return nil
 		}
@@ -89,9 +93,11 @@ func (b *Bus) catchUp(ctx context.Context, p position) error {
 		case <-r.done:
 			return r.err
 		case <-progressed:
-			stalled.Reset(b.Timeout)
-		case <-stalled.C:
-			return pipe.ErrTimeout
+		case <-timeout.C:
+			if b.chain.applied() == applied {
+				return pipe.ErrTimeout
+			}
+			applied = b.chain.applied()
 		case <-b.stopped:
 			return pipe.ErrClosed
 		case <-ctx.Done():
@@ -133,24 +139,15 @@ func (b *Bus) catchUpForever(ctx context.Context) {
 // readLog reads the log until the trail has come to the head. It alone finds rollbacks
 // and holes.
 func (b *Bus) readLog(ctx context.Context) (page, error) {
-	applied := b.chain.applied()
-	r := reading{from: applied.Count + 1, skipping: !b.chain.joined.Load()}
-	if applied == (position{}) {
-		r.from = 0
-	}
-	back, waitingSince := uint64(16), undated
-	for {
+	r := reading{from: b.chain.applied().Count + 1, skipping: !b.chain.joined.Load()}
+	for back := uint64(16); ; {
 		_, r.step = b.Changes.extent()
 		r.sent = b.Trust.Now()
-		progressed := b.chain.progressed()
 		p, err := b.read(ctx, r.from, pageBytes)
 		if err != nil {
 			return p, err
 		}
-		standing := b.chain.absorb(p, &r)
-		if now := b.chain.applied(); now != applied {
-			applied, waitingSince = now, undated
-		}
+		standing := b.absorb(p, &r)
 		base, _ := b.Changes.extent()
 		floor := max(p.first, base+1) // no earlier entry can follow the trail
 		switch {
@@ -163,23 +160,35 @@ func (b *Bus) readLog(ctx context.Context) (page, error) {
 			return p, nil
 		case standing == behind:
 			r.from = p.next
-		case standing == diverged && p.noLog == nil && r.from > floor:
+		case standing == missing:
+			r.skipping = b.Trust.Now()-r.stuckSince >= b.patienceFor(p, r.stuckAt.Count+1)
+			r.from = min(r.from, r.stuckAt.Count+1)
+		case p.noLog == nil && r.from > floor: // look further back for where it diverged
 			r.from = min(r.from, p.head.Count+1)
 			r.from, back = max(r.from-min(back, r.from), floor), 8*back
-		case standing == diverged:
+		default:
 			r.from, r.skipping, r.diverged = 0, true, true
 			r.orphan = keepOrphans && b.failing.Load() && p.first <= 1
-		case waitingSince == undated:
-			waitingSince = r.sent
-			fallthrough
-		case r.sent-waitingSince < b.patienceFor(p, applied.Count+1):
-			select {
-			case <-progressed:
-			case <-time.After(b.patience() / 8):
-			}
-			r.from = min(r.from, b.chain.applied().Count+1)
-		default:
-			r.skipping = true
+		}
+	}
+}
+
+// absorb applies a page, and lets the subscription bring what it lacks for as long as
+// messages keep coming. Reading again instead would chase a head that keeps moving.
+func (b *Bus) absorb(p page, r *reading) standing {
+	for {
+		progressed := b.chain.progressed()
+		standing := b.chain.absorb(p, r)
+		if standing != missing {
+			return standing
+		}
+		if applied := b.chain.applied(); applied != r.stuckAt {
+			r.stuckAt, r.stuckSince = applied, b.Trust.Now()
+		}
+		select {
+		case <-progressed:
+		case <-time.After(b.patience() / 8):
+			return missing
 		}
 	}
 }

@@ -150,6 +150,9 @@ type reading struct {
 	diverged bool          // no position on the trail is in the chain any more
 	orphan   bool          // the chain has restarted after an outage
 	holed    bool
+
+	stuckAt    position // after which the log lacks a message
+	stuckSince time.Duration
 }
 
 // A standing is how the trail compares with the head that a page was read at.
@@ -219,9 +222,7 @@ func (c *chain) resumeLocked(p position, r *reading) {
 		fallthrough
 	default:
 		c.holeLocked(r)
-		if p != (position{}) {
-			c.changes.takeUp(p)
-		}
+		c.changes.takeUp(p)
 	}
 	c.followLocked()
 }
@@ -242,12 +243,12 @@ func (c *chain) holeLocked(r *reading) {
 	r.holed = true
 }
 
-// toRestore returns the lost messages, after giving up on those that are too old.
-func (c *chain) toRestore() []*record {
+// toRestore returns the lost messages, after giving up on those that are older than an age.
+func (c *chain) toRestore(age time.Duration) []*record {
 	now := c.changes.trust.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	maps.DeleteFunc(c.lost, func(_ uint64, r *record) bool { return now-r.at > 2*span })
+	maps.DeleteFunc(c.lost, func(_ uint64, r *record) bool { return now-r.at >= age })
 	return slices.Collect(maps.Values(c.lost))
 }
 

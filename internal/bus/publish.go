@@ -45,7 +45,7 @@ func (b *Bus) publish(ctx context.Context, m Message, drop func(), deleted bool)
 	for i := range errands {
 		errands[i].deleted = deleted
 	}
-	last, err := deliver(ctx, b.server, errands, b.share)
+	last, err := deliver(ctx, b.server, errands, b.server.deletesInScripts(), b.share)
 	if err != nil {
 		for i := range errands { // a lease that is seized but never filled must go too
 			errands[i].deleted = errands[i].deleted && !deleted
@@ -58,7 +58,7 @@ func (b *Bus) publish(ctx context.Context, m Message, drop func(), deleted bool)
 // Publish deletes and announces for a process that has no Bus. It does not retry.
 func Publish(ctx context.Context, store *l2.Store, m Message) error {
 	s := newServer(store)
-	last, err := deliver(ctx, s, errandsOf(m.targets()), func(ctx context.Context, l letter) (receipt, error) {
+	last, err := deliver(ctx, s, errandsOf(m.targets()), false, func(ctx context.Context, l letter) (receipt, error) {
 		l.id = rand.Uint64()
 		return sendOne(ctx, s, l)
 	})
@@ -67,9 +67,11 @@ func Publish(ctx context.Context, store *l2.Store, m Message) error {
 
 // deliver deletes errands and then announces them, and notes in each how far it got. An
 // announcement must not overtake its delete, so the two share a round trip only as one script.
-func deliver(ctx context.Context, s server, errands []errand, send func(context.Context, letter) (receipt, error)) (last receipt, err error) {
+func deliver(
+	ctx context.Context, s server, errands []errand, inScript bool, send func(context.Context, letter) (receipt, error),
+) (last receipt, err error) {
 	const mostInScript = 256
-	inScript := s.deletesInScripts() && len(errands) <= mostInScript &&
+	inScript = inScript && len(errands) <= mostInScript &&
 		!slices.ContainsFunc(errands, func(e errand) bool { return e.all || e.deleted })
 	var removeErr error
 	if !inScript {

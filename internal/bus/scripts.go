@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/pipe"
-	"github.com/tiercache/tiercache/l2"
 )
 
 const (
@@ -112,7 +111,6 @@ local id, body = ARGV[2], ARGV[6]
 local previous = count and head or '-'
 count = count or 0
 local heads = previous .. ' ' .. int(count + 1) .. ':' .. id
-for i = 3, #KEYS do call('DEL', KEYS[i]) end
 
 local before
 withLog(function()
@@ -122,6 +120,7 @@ withLog(function()
 end)
 if before then return {before, 0, 0} end
 
+for i = 3, #KEYS do call('DEL', KEYS[i]) end
 setHead(int(count + 1) .. ':' .. id)
 local receivers = redis.pcall('PUBLISH', ARGV[1], heads .. ' ' .. body)
 return {heads, type(receivers) == 'table' and receivers.err or receivers, 1}
@@ -183,20 +182,4 @@ if leader and leader ~= ARGV[1] and call('PTTL', key) > 0 then return leader end
 call('DEL', key)
 call('SET', key, ARGV[1], 'PX', ARGV[2])
 return ARGV[1]
-`)
-
-// outdateScript takes an offset and the bytes that were read from there, and deletes the
-// value if they are still the same. A lease on it, which is an entry's first 22 bytes,
-// stays for the time that it has left.
-var outdateScript = pipe.NewScript(fmt.Sprintf("local leaseMs = %d", l2.LeaseTime.Milliseconds()) + `
-local offset = tonumber(ARGV[1])
-local header = call('GETRANGE', key, 0, offset + #ARGV[2] - 1)
-if string.sub(header, offset + 1) ~= ARGV[2] then return '' end
-local ends = offset > 0 and string.match(header, '^[LW]') and tonumber(string.sub(header, 10, 22))
-local left = ends and call('PTTL', key) - ends
-call('DEL', key)
-if left and left > 0 and left <= leaseMs then
-	call('SET', key, string.sub(header, 1, 9) .. '0000000000000', 'PX', string.format('%d', left))
-end
-return ''
 `)

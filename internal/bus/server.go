@@ -15,7 +15,6 @@ import (
 
 	"github.com/tiercache/tiercache/internal/pipe"
 	"github.com/tiercache/tiercache/l2"
-	"github.com/tiercache/tiercache/xfetch"
 )
 
 // A server is all the I/O that a Bus does. Tests come between the two.
@@ -106,15 +105,6 @@ func (s redisServer) redisKey(t target) string {
 func (s redisServer) chainOp(script *pipe.Script, args ...any) pipe.Op {
 	head := s.store.HeadKey()
 	return pipe.Op{Kind: pipe.Eval, Key: head, MoreKeys: []string{head + ":log"}, Script: script, Args: args}
-}
-
-// do returns the first error of any op.
-func (s redisServer) do(ctx context.Context, lane pipe.Lane, ops []pipe.Op) error {
-	err := s.pipe.Do(ctx, lane, ops)
-	for i := 0; err == nil && i < len(ops); i++ {
-		err = ops[i].Err
-	}
-	return err
 }
 
 // withoutLog runs an op again with the head alone, if Redis would not take its keys
@@ -312,15 +302,17 @@ func (s redisServer) lead(ctx context.Context, origin string) (bool, error) {
 }
 
 func (s redisServer) outdate(ctx context.Context, errands []errand, older ageTest) error {
+	outdate := func(ctx context.Context, keys []string, steps []uint64) error {
+		return s.store.Outdate(ctx, keys, func(positions []position) ([]bool, error) { return older(ctx, positions, steps) })
+	}
 	var keys []string
 	var steps []uint64
 	for i := range errands {
-		e := &errands[i]
-		if !e.all {
+		if e := &errands[i]; !e.all {
 			keys, steps = append(keys, s.redisKey(e.target)), append(steps, e.serial)
 		} else if !e.deleted {
 			err := s.sweep(ctx, e, func(ctx context.Context, keys []string) error {
-				return s.outdateKeys(ctx, keys, slices.Repeat([]uint64{e.serial}, len(keys)), older)
+				return outdate(ctx, keys, slices.Repeat([]uint64{e.serial}, len(keys)))
 			})
 			if err != nil {
 				return err
@@ -328,34 +320,5 @@ func (s redisServer) outdate(ctx context.Context, errands []errand, older ageTes
 			e.deleted = true
 		}
 	}
-	return s.outdateKeys(ctx, keys, steps, older)
-}
-
-func (s redisServer) outdateKeys(ctx context.Context, keys []string, steps []uint64, older ageTest) error {
-	reads := make([]pipe.Op, len(keys))
-	for i, key := range keys {
-		reads[i] = pipe.Op{Kind: pipe.Command, Key: key, Args: []any{"getrange", key, 0, xfetch.HeaderSize - 1}}
-	}
-	if err := s.do(ctx, pipe.WriteLane, reads); err != nil {
-		return err
-	}
-	positions, offsets := make([]position, len(keys)), make([]int, len(keys))
-	for i, key := range keys {
-		if strings.HasPrefix(key, s.store.TagPrefix()) {
-			positions[i] = l2.TokenPosition(reads[i].Text)
-		} else {
-			positions[i], offsets[i] = xfetch.PositionOf(reads[i].Text), xfetch.LeaseSize
-		}
-	}
-	outdated, err := older(ctx, positions, steps)
-	if err != nil {
-		return err
-	}
-	var deletes []pipe.Op
-	for i, key := range keys {
-		if header := reads[i].Text; outdated[i] && len(header) > offsets[i] {
-			deletes = append(deletes, pipe.Op{Kind: pipe.Eval, Key: key, Script: outdateScript, Args: []any{offsets[i], header[offsets[i]:]}})
-		}
-	}
-	return s.do(ctx, pipe.WriteLane, deletes)
+	return outdate(ctx, keys, steps)
 }

@@ -3,7 +3,6 @@ package bus
 import (
 	"context"
 	"errors"
-	"math"
 	"sync/atomic"
 	"time"
 
@@ -115,7 +114,7 @@ func (b *Bus) beat(ctx context.Context, last position) (page, error) {
 	s := b.subscription.Load() // the one that this heartbeat tests
 	_, step := b.Changes.extent()
 	sent := b.Trust.Now()
-	p, err := b.read(ctx, math.MaxInt32, 0)
+	p, err := b.read(ctx, 0, 0)
 	if err != nil {
 		return p, err
 	}

@@ -63,9 +63,11 @@ func (c *Changes) advance(r *record) {
 	c.keepLocked(r, c.step)
 }
 
-// takeUp goes on from a position at the end of a hole.
+// takeUp goes on from the position at the end of a hole, which is zero before a new chain.
 func (c *Changes) takeUp(p position) {
-	c.advance(&record{position: p, cost: cost(0, 0), at: c.trust.Now() - span})
+	if p != (position{}) {
+		c.advance(&record{position: p, cost: cost(0, 0), at: c.trust.Now() - span})
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.base = p.Count

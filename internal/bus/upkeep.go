@@ -3,6 +3,7 @@ package bus
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -72,11 +73,14 @@ func (b *Bus) restore(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	lost := b.chain.toRestore()
-	slices.SortFunc(lost, func(a, b *record) int { return cmp.Compare(a.step, b.step) })
-	if p.noLog != nil && b.subscription.Load() == nil {
-		return nil // without either, nothing shows that another Client has done it
+	if p.noLog != nil { // only the log keeps every Client from announcing them
+		if !errors.Is(p.noLog, errSlotMoves) {
+			b.chain.toRestore(0)
+		}
+		return p.noLog
 	}
+	lost := b.chain.toRestore(2 * span)
+	slices.SortFunc(lost, func(a, b *record) int { return cmp.Compare(a.step, b.step) })
 	// The first letter goes alone, to find out cheaply whether another Client is ahead.
 	for most := 1; len(lost) > 0; most = mostPerScript / 10 {
 		var letters []letter
