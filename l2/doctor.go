@@ -36,7 +36,7 @@ type Finding struct {
 }
 
 // Diagnose checks whether each node suits a cache under the prefix, for the user that
-// rdb connects as. On each primary it writes one short-lived key under the prefix.
+// rdb connects as. On each primary it writes a few short-lived keys under the prefix.
 // The error is for a failure to find the nodes.
 func Diagnose(ctx context.Context, rdb redis.UniversalClient, prefix string) ([]Finding, error) {
 	s, err := Open(rdb, prefix)
@@ -50,7 +50,7 @@ func Diagnose(ctx context.Context, rdb redis.UniversalClient, prefix string) ([]
 	}
 	var findings []Finding
 	for _, n := range members {
-		e := examination{store: s, addr: n.Addr(), client: n.Client()}
+		e := examination{store: s, node: n}
 		e.run(ctx)
 		findings = append(findings, e.findings...)
 	}
@@ -59,43 +59,54 @@ func Diagnose(ctx context.Context, rdb redis.UniversalClient, prefix string) ([]
 
 type examination struct {
 	store    *Store
-	addr     string
-	client   redis.UniversalClient
+	node     *pipe.Node
 	info     string
 	findings []Finding
 }
 
 func (e *examination) find(check string, status Status, format string, args ...any) {
-	e.findings = append(e.findings, Finding{e.addr, check, status, fmt.Sprintf(format, args...)})
+	e.findings = append(e.findings, Finding{e.node.Addr(), check, status, fmt.Sprintf(format, args...)})
 }
 
 func (e *examination) verdict(check string, err error) {
 	if err != nil {
-		e.find(check, Failure, "%v", Redact(err))
+		e.find(check, Failure, "%v", pipe.Redact(err))
 	} else {
 		e.find(check, OK, "working")
 	}
 }
 
 func (e *examination) run(ctx context.Context) {
-	var err error
-	switch e.info, err = e.client.Info(ctx).Result(); {
-	case pipe.Unhealthy(err):
-		e.verdict("connection", err)
+	info := e.store.pipe.DoOne(ctx, pipe.ControlLane, pipe.Op{Kind: pipe.Command, Node: e.node, Args: []any{"info"}})
+	if pipe.Unhealthy(info.Err) {
+		e.verdict("connection", info.Err)
 		return
-	case err != nil:
-		e.find("version", Warning, "INFO is refused, so a failover or a restart may go unnoticed: %v", Redact(err))
-	default:
-		e.checkVersion()
-		e.checkMemory()
-		e.checkReplication()
 	}
+	e.info = info.Text // a service may leave out any field, or refuse the command
+	e.checkVersion()
+	e.checkMemory()
+	e.checkReplication()
 	e.checkSamples(ctx)
 	e.checkClock(ctx)
-	if key, ok := e.keyHere(); ok {
-		e.verdict("scripts", e.tryScripts(ctx, key))
+	if keys := e.keysHere(2); len(keys) > 0 { // a replica has none
+		e.verdict("scripts", e.tryScripts(ctx, keys[0]))
+		e.verdict("batches", e.tryBatches(ctx, keys))
+		e.verdict("clear", e.do(ctx, pipe.Op{Kind: pipe.Command, Node: e.node, Args: []any{"scan", 0, "match", keys[0], "count", 1}}))
+	}
+	if e.store.pipe.NodeFor(e.store.head) == e.node {
+		stem := e.store.head + ":doctor:" + rand.Text()
+		e.verdict("log", e.do(ctx, pipe.Op{Kind: pipe.Eval, Script: logProbe, Key: stem, MoreKeys: []string{stem + ":log"}}))
 	}
 	e.verdict("pub/sub", e.tryPubSub(ctx))
+}
+
+// do returns the first error of some ops.
+func (e *examination) do(ctx context.Context, ops ...pipe.Op) error {
+	err := e.store.pipe.Do(ctx, pipe.WriteLane, ops)
+	for i := 0; err == nil && i < len(ops); i++ {
+		err = ops[i].Err
+	}
+	return err
 }
 
 // infoField returns a field of a reply to INFO, or "".
@@ -113,8 +124,8 @@ func (e *examination) checkVersion() {
 		e.find("version", OK, "Valkey %s", infoField(e.info, "valkey_version"))
 	case err != nil:
 		e.find("version", Unknown, "not reported")
-	case major < 6 || major == 6 && minor < 2:
-		e.find("version", Failure, "Redis %s, but 6.2 is needed", version)
+	case major < 6 || major == 6 && minor < 2: // a service may understate it: the trials decide
+		e.find("version", Warning, "Redis %s, but the commands of 6.2 are needed", version)
 	default:
 		e.find("version", OK, "Redis %s", version)
 	}
@@ -149,11 +160,13 @@ func (e *examination) checkMemory() {
 
 func (e *examination) checkReplication() {
 	replicas, link := infoField(e.info, "connected_slaves"), infoField(e.info, "master_link_status")
-	switch primary := infoField(e.info, "role") == "master"; {
-	case primary && replicas == "0":
+	switch role := infoField(e.info, "role"); {
+	case role != "master" && role != "slave":
+		e.find("replication", Unknown, "not reported")
+	case role == "master" && replicas == "0":
 		e.find("replication", Warning, "a primary with no replica: if it is lost, its keys are loaded again")
-	case primary:
-		e.find("replication", OK, "a primary; replicas: %s", replicas)
+	case role == "master":
+		e.find("replication", OK, "a primary; replicas: %s", cmp.Or(replicas, "not reported"))
 	case !e.store.pipe.Clustered():
 		e.find("replication", Failure, "a replica, but the cache must connect to the primary")
 	case link != "up":
@@ -165,7 +178,7 @@ func (e *examination) checkReplication() {
 
 func (e *examination) checkSamples(ctx context.Context) {
 	const setting, byDefault = "maxmemory-samples", 5
-	switch samples, err := strconv.Atoi(e.client.ConfigGet(ctx, setting).Val()[setting]); {
+	switch samples, err := strconv.Atoi(e.node.Client().ConfigGet(ctx, setting).Val()[setting]); {
 	case err != nil:
 		e.find(setting, Unknown, "CONFIG is not allowed, which the cache does not need")
 	case samples < byDefault:
@@ -177,7 +190,7 @@ func (e *examination) checkSamples(ctx context.Context) {
 
 func (e *examination) checkClock(ctx context.Context) {
 	before := time.Now()
-	theirs, err := e.client.Time(ctx).Result()
+	theirs, err := e.node.Client().Time(ctx).Result()
 	switch skew := theirs.Sub(before.Add(time.Since(before) / 2)).Round(time.Millisecond); {
 	case err != nil:
 		e.find("clock skew", Unknown, "TIME is not allowed, which the cache does not need")
@@ -188,14 +201,14 @@ func (e *examination) checkClock(ctx context.Context) {
 	}
 }
 
-// keyHere returns an unused key that the node serves, unless it is a cluster's replica.
-func (e *examination) keyHere() (key string, ok bool) {
-	for range 10_000 {
-		if key = e.store.prefix + "::doctor:" + rand.Text(); e.store.pipe.NodeFor(key).Addr() == e.addr {
-			return key, true
+// keysHere returns unused keys that the node serves, most likely in different slots.
+func (e *examination) keysHere(count int) (keys []string) {
+	for i := 0; i < 10_000 && len(keys) < count; i++ {
+		if key := e.store.prefix + "::doctor:" + rand.Text(); e.store.pipe.NodeFor(key) == e.node {
+			keys = append(keys, key)
 		}
 	}
-	return "", false
+	return keys
 }
 
 // tryScripts takes a key through a lease, a fill, a refresh's lease and a delete.
@@ -217,17 +230,41 @@ func (e *examination) tryScripts(ctx context.Context, key string) error {
 	return nil
 }
 
-func (e *examination) tryPubSub(ctx context.Context) error {
-	subscription := e.client.Subscribe(ctx, e.store.channel)
-	defer func() { _ = subscription.Close() }()
-	_, err := subscription.ReceiveTimeout(ctx, e.store.pipe.Timeout())
-	if err == nil {
-		err = e.client.Publish(ctx, e.store.channel, "doctor").Err() // which subscribers ignore
-	}
-	if err == nil {
-		if _, err = subscription.ReceiveTimeout(ctx, e.store.pipe.Timeout()); err != nil {
-			err = errors.New("a message was published, and did not come back")
+// tryBatches reads and deletes keys of different slots together, and two of one slot.
+func (e *examination) tryBatches(ctx context.Context, keys []string) error {
+	tagged := e.store.prefix + "::doctor:" + pipe.TagOfSlot(pipe.Slot(keys[0]))
+	var ops []pipe.Op
+	for _, kind := range []pipe.Kind{pipe.Get, pipe.Delete} {
+		for _, key := range append(keys, tagged+"a", tagged+"b") {
+			ops = append(ops, pipe.Op{Kind: kind, Key: key})
 		}
 	}
-	return err
+	return e.do(ctx, ops...)
+}
+
+// logProbe uses the commands that the head and the log of invalidations need.
+var logProbe = pipe.NewScript(`
+call('GETEX', key)
+call('HSET', KEYS[2], 'a', '')
+call('PEXPIRE', KEYS[2], 1000)
+call('HGET', KEYS[2], 'a')
+return call('HDEL', KEYS[2], 'a')
+`)
+
+// publishProbe publishes as an announcement does: from a script, on the head's node.
+var publishProbe = pipe.NewScript(`return call('PUBLISH', ARGV[1], 'doctor')`) // which subscribers ignore
+
+func (e *examination) tryPubSub(ctx context.Context) error {
+	subscription := e.node.Client().Subscribe(ctx, e.store.channel)
+	defer func() { _ = subscription.Close() }()
+	if _, err := subscription.ReceiveTimeout(ctx, Patience); err != nil {
+		return fmt.Errorf("SUBSCRIBE: %w", pipe.Redact(err))
+	}
+	if err := e.do(ctx, pipe.Op{Kind: pipe.Eval, Script: publishProbe, Key: e.store.head, Args: []any{e.store.channel}}); err != nil {
+		return err
+	}
+	if _, err := subscription.ReceiveTimeout(ctx, Patience); err != nil {
+		return errors.New("a message was published, and did not come back")
+	}
+	return nil
 }

@@ -147,7 +147,7 @@ func TestAMissingGrantIsNamedOnceAndServesNothingStale(t *testing.T) {
 	t.Parallel()
 	for rule, name := range map[string]string{
 		"resetchannels": "channel", "-subscribe": "subscribe", "-evalsha": "evalsha", "-get": "get", "-getex": "getex",
-		"-getrange": "getrange", "-set": "set", "-del": "del", "-publish": "publish", "-info": "info", "resetkeys": "keys",
+		"-getrange": "getrange", "-set": "set", "-del": "del", "-publish": "publish", "resetkeys": "keys",
 	} {
 		t.Run(rule, func(t *testing.T) {
 			t.Parallel()

@@ -10,22 +10,25 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/internal/pipe"
 	"github.com/tiercache/tiercache/l2"
 )
 
 // urlVariable keeps a password out of the process list.
 const urlVariable = "TIERCACHE_REDIS"
 
+func (in *invocation) address() string { return cmp.Or(in.url, os.Getenv(urlVariable)) }
+
 // withRedis checks the flags that the operator's commands share, and connects.
 func (in *invocation) withRedis(ctx context.Context, work func(redis.UniversalClient) error) error {
-	address := cmp.Or(in.url, os.Getenv(urlVariable))
+	address := in.address()
 	if address == "" {
 		return errors.New("--redis is required, or else $" + urlVariable)
 	}
 	if err := checkName("prefix", in.prefix); err != nil {
 		return err
 	}
-	rdb, err := connect(ctx, address)
+	rdb, err := connectFor(ctx, address, in.prefix)
 	if err != nil {
 		return err
 	}
@@ -33,8 +36,13 @@ func (in *invocation) withRedis(ctx context.Context, work func(redis.UniversalCl
 	return work(rdb)
 }
 
-// connect returns a client that has had an answer from Redis.
+// connect is connectFor a command that has no --prefix.
 func connect(ctx context.Context, address string) (redis.UniversalClient, error) {
+	return connectFor(ctx, address, "tiercache")
+}
+
+// connectFor returns a client that has had an answer from Redis.
+func connectFor(ctx context.Context, address, prefix string) (redis.UniversalClient, error) {
 	parsed, err := url.Parse(address)
 	if err != nil || parsed.Opaque != "" || parsed.Scheme == "" { // the error would quote a password
 		return nil, errors.New("--redis is not a URL such as redis://user:password@host:6379 (percent-encode a password's symbols)")
@@ -45,19 +53,25 @@ func connect(ctx context.Context, address string) (redis.UniversalClient, error)
 	}
 	ctx, cancel := context.WithTimeout(ctx, l2.Patience)
 	defer cancel()
-	if err := rdb.Ping(ctx).Err(); err != nil && !redis.IsPermissionError(err) {
-		return nil, errors.Join(fmt.Errorf("cannot use Redis at %s: %w", cmp.Or(parsed.Host, parsed.Path), err), rdb.Close())
+	if err := rdb.Ping(ctx).Err(); err != nil && !redis.IsPermissionError(err) && !redis.HasErrorPrefix(err, "MISCONF") {
+		return nil, errors.Join(fmt.Errorf("cannot use Redis at %s: %w", cmp.Or(parsed.Host, parsed.Path), pipe.Redact(err)), rdb.Close())
 	}
-	if _, single := rdb.(*redis.Client); single && isCluster(ctx, rdb) {
+	if _, single := rdb.(*redis.Client); single && redirects(ctx, rdb, prefix) {
 		_ = rdb.Close()
 		return dial(address, parsed.Query(), true)
 	}
 	return rdb, nil
 }
 
-// isCluster asks with the command that a cluster client must be granted anyway.
-func isCluster(ctx context.Context, rdb redis.UniversalClient) bool {
-	return rdb.ClusterSlots(ctx).Err() == nil
+// redirects reports whether a plain client has reached one node among several. An endpoint
+// that serves every slot itself, as serverless ones do, keeps the client that the URL gave.
+func redirects(ctx context.Context, rdb redis.UniversalClient, prefix string) bool {
+	for _, slots := range rdb.ClusterSlots(ctx).Val() { // a cluster client must be granted this anyway
+		if err := rdb.Get(ctx, prefix+"::probe:"+pipe.TagOfSlot(slots.Start)).Err(); !errors.Is(err, redis.Nil) {
+			return true
+		}
+	}
+	return false
 }
 
 func dial(address string, query url.Values, cluster bool) (redis.UniversalClient, error) {
@@ -68,6 +82,9 @@ func dial(address string, query url.Values, cluster bool) (redis.UniversalClient
 			return nil, err
 		}
 		options.ContextTimeoutEnabled = true
+		if options.RouteByLatency || options.RouteRandomly {
+			return redis.NewFailoverClusterClient(options), nil
+		}
 		return redis.NewFailoverClient(options), nil
 	case cluster || query.Has("addr"):
 		options, err := redis.ParseClusterURL(address)

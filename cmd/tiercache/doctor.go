@@ -18,6 +18,10 @@ func defineDoctor(*pflag.FlagSet) func(context.Context, *invocation) error {
 			if err != nil {
 				return err
 			}
+			if _, clustered := rdb.(*redis.ClusterClient); clustered && namesOneServer(in.address()) {
+				findings = append(findings, l2.Finding{Node: "cluster", Check: "client", Status: l2.Warning,
+					Detail: "the URL names one node of a cluster, on which a plain Client fails; these checks used a ClusterClient"})
+			}
 			if in.json {
 				err = sayJSON(in, findings)
 			} else {
@@ -29,6 +33,11 @@ func defineDoctor(*pflag.FlagSet) func(context.Context, *invocation) error {
 			return err
 		})
 	}
+}
+
+func namesOneServer(address string) bool {
+	_, err := redis.ParseURL(address) // which refuses the options of a cluster or of Sentinel
+	return err == nil
 }
 
 func printFindings(in *invocation, findings []l2.Finding) {

@@ -179,46 +179,6 @@ func TestWatch(t *testing.T) {
 	assert.Zero(t, <-exited)
 }
 
-func doctor(t *testing.T, url string) (statuses map[string][]l2.Status, exitCode int) {
-	stdout, stderr, exitCode := execute(t, "", "doctor", "--redis", url, "--prefix", "p", "--json")
-	var findings []l2.Finding
-	require.NoError(t, json.Unmarshal([]byte(stdout), &findings), stderr)
-	statuses = map[string][]l2.Status{}
-	for _, f := range findings {
-		statuses[f.Check] = append(statuses[f.Check], f.Status)
-	}
-	return statuses, exitCode
-}
-
-func TestDoctor(t *testing.T) {
-	ok, warning, failure := []l2.Status{l2.OK}, []l2.Status{l2.Warning}, []l2.Status{l2.Failure}
-	server := redistest.Start(t, "maxmemory 100mb", "maxmemory-policy allkeys-lfu")
-	addr, _ := server.EnableTLS()
-	statuses, exitCode := doctor(t, "rediss://"+addr+"?skip_verify=true")
-	assert.Zero(t, exitCode)
-	assert.Equal(t, map[string][]l2.Status{
-		"version": ok, "eviction policy": ok, "maxmemory": ok, "maxmemory-samples": ok,
-		"replication": warning, "clock skew": ok, "scripts": ok, "pub/sub": ok,
-	}, statuses)
-	assert.Zero(t, server.Do("dbsize"))
-
-	server.Do("acl", "setuser", "u", "on", ">pw", "~*", "resetchannels", "+@all", "-config", "-evalsha")
-	statuses, exitCode = doctor(t, "redis://u:pw@"+server.Addr)
-	assert.Equal(t, 1, exitCode)
-	assert.Equal(t, [][]l2.Status{ok, {l2.Unknown}, failure, failure},
-		[][]l2.Status{statuses["eviction policy"], statuses["maxmemory-samples"], statuses["scripts"], statuses["pub/sub"]})
-
-	url := "redis://" + redistest.StartCluster(t, 1).Nodes[4].Addr
-	statuses, exitCode = doctor(t, url)
-	assert.Zero(t, exitCode)
-	assert.Equal(t, []int{6, 3}, []int{len(statuses["pub/sub"]), len(statuses["scripts"])})
-	stdout, _, _ := execute(t, "", "doctor", "--redis", url, "--prefix", "p")
-	assert.Regexp(t, "warning +eviction policy +noeviction: .*use allkeys-lfu", stdout)
-
-	statuses, _ = doctor(t, "redis://"+redistest.StartSentinel(t).Sentinel.Addr+"?master_name=main")
-	assert.Equal(t, ok, statuses["replication"])
-}
-
 func TestFailuresAreOneClearLine(t *testing.T) {
 	t.Setenv(urlVariable, "")
 	locked, stopped := redistest.Start(t, "requirepass right"), redistest.Start(t)

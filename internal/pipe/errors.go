@@ -25,7 +25,7 @@ var (
 	// nodeState is a refusal that has nothing to do with which command was sent.
 	nodeState = regexp.MustCompile(`(?:^| -)(MISCONF|NOREPLICAS|READONLY|OOM|LOADING|BUSY|MASTERDOWN|CLUSTERDOWN|NOAUTH|WRONGPASS) `)
 	// routine is a reply that says how or where to ask, and is no refusal.
-	routine      = regexp.MustCompile(`^(MOVED|ASK|TRYAGAIN|NOSCRIPT) |cluster support disabled|^section `)
+	routine      = regexp.MustCompile(`^(MOVED|ASK|TRYAGAIN|NOSCRIPT) |cluster support disabled`)
 	crossSlot    = regexp.MustCompile(`(?i)cross.?slot|same (hash )?slot`)
 	namedCommand = regexp.MustCompile(`'([A-Za-z|]+)' command|unknown command .([A-Za-z]+)`)
 )
@@ -80,8 +80,8 @@ func (errorReply) RedisError()     {}
 // Refusals counts the operations that Redis has answered with an error.
 func (p *Pipe) Refusals() uint64 { return p.refusals.Load() }
 
-// NoteRefusal counts and logs err if it is Redis's refusal of a SUBSCRIBE, which is
-// the one command that does not go through a lane.
+// NoteRefusal counts and logs a refusal that no Result showed: that of a SUBSCRIBE, which
+// goes through no lane, or of a command that a script caught and that err names.
 func (p *Pipe) NoteRefusal(err error) { p.noteRefusal("subscribe", Redact(err)) }
 
 // noteRefusal counts a refusal, and logs the first of its kind.

@@ -134,9 +134,12 @@ func (x *exchange) reset() {
 }
 
 // merge builds the commands. Reads that can share an MGET do, and deletes likewise
-// share a DEL.
+// share a DEL. None is moved past an op of another kind.
 func (x *exchange) merge(ctx context.Context) {
 	for i, o := range x.ops {
+		if i > 0 && o.Kind != x.ops[i-1].Kind {
+			clear(x.places)
+		}
 		if g, ok := x.groupOf(o); ok {
 			if place, known := x.places[g]; known {
 				c := &x.commands[place]

@@ -196,7 +196,6 @@ func (n *Node) seekSuccessor(key string) {
 		}
 		if err == nil && client != nil {
 			n.successor.Store(p.nodeOf(client))
-			p.takeovers.Add(1)
 		}
 		return
 	}

@@ -50,8 +50,6 @@ type Pipe struct {
 	// members are the cluster's primaries and replicas by address, as last listed.
 	members atomic.Pointer[map[string]*redis.Client]
 	listing sync.Once // starts listMembers
-	// takeovers counts the replicas found to have replaced a failing primary.
-	takeovers atomic.Uint64
 
 	// A plain client may front several shards. Whether one MGET or DEL may span slots is
 	// assumed until it is refused; whether one script may is denied until trial has shown it.
@@ -143,6 +141,3 @@ func (p *Pipe) Clustered() bool { return p.cluster != nil }
 
 // Timeout returns how long an exchange waits for a silent node.
 func (p *Pipe) Timeout() time.Duration { return p.timeout }
-
-// Takeovers counts the replicas found to have replaced a failing primary.
-func (p *Pipe) Takeovers() uint64 { return p.takeovers.Load() }

@@ -125,8 +125,8 @@ func TestScriptsSpanSlotsOnlyWhereATrialShowsIt(t *testing.T) {
 	// A proxy that runs a script on its first key's shard finds some of the keys missing.
 	sharded, proxy := redistest.Start(t), faultproxy.New(t)
 	proxy.Add(func(c faultproxy.Chunk) faultproxy.Action {
-		if faultproxy.Request("evalsha")(c) {
-			sharded.Admin.Del(ctx, sharded.Admin.RandomKey(ctx).Val())
+		if i := bytes.LastIndex(c.Data, []byte(":probe:")); faultproxy.Request("eval")(c) {
+			c.Data[i+1] = 'X'
 		}
 		return faultproxy.Pass
 	})

@@ -62,24 +62,24 @@ func (p *Pipe) CrossSlotScripts() bool {
 	return p.crossSlotScripts.Load()
 }
 
-var countDeleted = NewScript(`return call('DEL', unpack(KEYS))`)
-
 // tryCrossSlotScripts has a script delete keys that were set one by one. To see no error is
 // not enough: some proxies run a script on its first key's shard, whatever its other keys.
 func (p *Pipe) tryCrossSlotScripts() {
 	const count = 24 // they share one of two shards once in eight million trials
 	for pause := (backoff.Backoff{Min: time.Second, Max: time.Minute}); p.ctx.Err() == nil; _ = pause.Wait(p.ctx) {
-		keys, sets, stem := make([]string, count), make([]Op, count), p.namespace+":probe:"+rand.Text()
-		for i := range keys {
-			keys[i] = stem + strconv.Itoa(i)
-			sets[i] = Op{Kind: Command, Key: keys[i], Args: []any{"set", keys[i], "", "px", 10_000}}
+		// All in one exchange, so that the keys last no time. EVALSHA might take a second.
+		var ops []Op
+		script, stem := []any{"eval", "return redis.call('DEL', unpack(KEYS))", count}, p.namespace+":probe:"+rand.Text()
+		for i := range count {
+			key := stem + strconv.Itoa(i)
+			ops, script = append(ops, Op{Kind: Command, Key: key, Args: []any{"set", key, "", "px", 2000}}), append(script, key)
 		}
-		if err := p.Do(p.ctx, WriteLane, sets); err != nil || slices.ContainsFunc(sets, func(o Op) bool { return o.Err != nil }) {
-			continue
+		ops = append(ops, Op{Kind: Command, Node: p.root, Args: script})
+		if err := p.Do(p.ctx, WriteLane, ops); err != nil {
+			return
 		}
-		r := p.DoOne(p.ctx, WriteLane, Op{Kind: Eval, Script: countDeleted, Key: keys[0], MoreKeys: keys[1:]})
-		if r.Err == nil || matches(crossSlot, r.Err) {
-			p.crossSlotScripts.Store(r.Value == int64(count))
+		if !slices.ContainsFunc(ops, func(o Op) bool { return o.Err != nil && !matches(crossSlot, o.Err) }) {
+			p.crossSlotScripts.Store(ops[count].Value == int64(count))
 			return
 		}
 	}
