@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tiercache/tiercache/internal/testkit/faultproxy"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
 	"github.com/tiercache/tiercache/tier"
 )
@@ -79,6 +82,56 @@ func TestARedisThatRefusesWritesIsNoWorseThanOneThatIsDown(t *testing.T) {
 			assert.Contains(t, a.log.String(), strings.Fields(name)[0])
 		})
 	}
+}
+
+func TestARefusedCommandIsNamedOnceAndNotHammered(t *testing.T) {
+	t.Parallel()
+	for _, command := range []string{"PUBLISH", "SUBSCRIBE", "EVAL"} {
+		t.Run(command, func(t *testing.T) {
+			t.Parallel()
+			server := redistest.Start(t, "rename-command "+command+` ""`)
+			r := newRig(t, server)
+			a, b := r.node(), r.node()
+			b.version("k")
+			b.version("other")
+			r.bump("k")
+			if err := a.Publish(ctx, "k"); err != nil {
+				require.ErrorIs(t, err, tier.ErrQueued)
+			}
+			b.converges("k", 2, in(patience))
+
+			time.Sleep(time.Second) // the first retries come quickly
+			count := func(field string) int { n, _ := strconv.Atoi(server.Info(field)); return n }
+			connections, commands, gaps := count("total_connections_received"), count("total_commands_processed"), b.client.Stats().Gaps
+			time.Sleep(3 * time.Second)
+			assert.Less(t, count("total_connections_received")-connections, 20)
+			assert.Less(t, count("total_commands_processed")-commands, 200)
+			assert.Equal(t, gaps, b.client.Stats().Gaps)
+			assert.Equal(t, 1, strings.Count(a.log.String(), "level=ERROR"))
+			assert.Contains(t, a.log.String(), "command="+command)
+		})
+	}
+}
+
+func TestAClearGoesOnAfterEachStall(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	server.Do("eval", "for i = 1, 20000 do redis.call('set', i, '') end return 1", 0)
+	r := newRig(t, server)
+	n := r.node()
+	_, err := n.GetMany(ctx, keysLike("%d", 100))
+	require.NoError(t, err)
+	n.awaitIdle()
+	var scans atomic.Int32
+	n.proxy.Add(func(c faultproxy.Chunk) faultproxy.Action {
+		if faultproxy.Request("scan")(c) && scans.Add(1)%8 == 0 { // of the twenty that it takes
+			return faultproxy.Swallow
+		}
+		return faultproxy.Pass
+	})
+	require.ErrorIs(t, n.Clear(ctx), tier.ErrQueued)
+	eventually(t, "the end of the Clear", func() bool { return n.client.Stats().Queued == 0 })
+	assert.Empty(t, r.rdb.Keys(ctx, r.redisKey("*")).Val())
 }
 
 func TestSentinelClientsOfOneDatabaseHearEachOther(t *testing.T) {

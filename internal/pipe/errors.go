@@ -27,7 +27,7 @@ var (
 	// routine is a reply that says how or where to ask, and is no refusal.
 	routine      = regexp.MustCompile(`^(MOVED|ASK|TRYAGAIN|NOSCRIPT) |cluster support disabled`)
 	crossSlot    = regexp.MustCompile(`(?i)cross.?slot|same (hash )?slot`)
-	namedCommand = regexp.MustCompile(`'([A-Za-z|]+)' command|unknown command .([A-Za-z]+)`)
+	namedCommand = regexp.MustCompile(`'([A-Za-z|]+)' command|unknown command .([A-Za-z]+)|^([A-Z]+): `)
 )
 
 // refused reports whether err is a reply from Redis, rather than the lack of one.
@@ -95,7 +95,7 @@ func (p *Pipe) noteRefusal(command string, err error) {
 	text := err.Error()
 	named := namedCommand.FindStringSubmatch(text)
 	if named != nil { // it may be one that a script or go-redis's handshake sent
-		command = strings.ToLower(named[1] + named[2])
+		command = strings.ToLower(named[1] + named[2] + named[3])
 	}
 	switch state, denied := stateOf(err), strings.Contains(text, "NOPERM"); {
 	case misdirected:
