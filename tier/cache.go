@@ -3,12 +3,11 @@ package tier
 import (
 	"errors"
 	"fmt"
-	"sync"
-	"sync/atomic"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/tiercache/tiercache/internal/bus"
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/flight"
+	"github.com/tiercache/tiercache/internal/key"
 	"github.com/tiercache/tiercache/internal/value"
 	"github.com/tiercache/tiercache/l1"
 	"github.com/tiercache/tiercache/xfetch"
@@ -16,33 +15,14 @@ import (
 
 // Cache holds values of one type, under keys of one type.
 type Cache[K comparable, V any] struct {
-	client    *Client
+	client  *Client
+	flights *flight.Table[K, V]
+
+	// What an L1 hit needs of those two, one step nearer.
 	trust     *bus.Trust
-	table     *l1.Table[K, item[V]]
-	values    *value.Type[V]
-	shares    bool // values.Shares()
-	notFound  error
-	policy    xfetch.Policy
-	keyPrefix string
-	cfg       Config[K, V]
-
-	// The loaders for Get and for GetMany. Both are nil, or neither.
-	single, batch *loader[K, V]
-
-	spareFlights sync.Pool
-	counters     counters
-	slots        *slots
-	outageLoads  *semaphore.Weighted // one for each key being reloaded while L2 is silent
-	lastDelta    atomic.Int64        // the last load's duration, which Set borrows for XFetch
-	usualBytes   atomic.Int64        // of an entry in L2, by which reads are kept to exchanges that end in time
-
-	// mu makes landing a flight and invalidating its key exclude each other. Every
-	// put into table happens under it. Lock order: mu, then those of package l1.
-	mu sync.Mutex
-	// flights holds each key's current flight. Only that one may be joined, or may
-	// put its result in L1: to remove a flight is to fence it.
-	flights map[string]*flight[K, V]
-	hadMany bool // flights has grown large
+	l1        *l1.Table[K, entry.Item[V]]
+	shares    bool // assigning a stored value is all the copying that it needs
+	hasLoader bool
 }
 
 // New adds a cache to a Client. An error names the field that is at fault.
@@ -53,40 +33,47 @@ func New[K comparable, V any](client *Client, cfg Config[K, V]) (*Cache[K, V], e
 	if err := cfg.resolve(); err != nil {
 		return nil, err
 	}
-	values, err := value.Examine[V](value.Options{Codec: cfg.Codec, Version: cfg.Version, NoCopy: cfg.NoCopy})
+	rules, err := cfg.rules(client)
 	if err != nil {
-		return nil, fmt.Errorf("tier: Config.Codec cannot carry the values of %s: %w", cfg.Name, err)
-	}
-	c := &Cache[K, V]{
-		client:      client,
-		trust:       client.trust,
-		table:       l1.NewTable[K, item[V]](client.memory, cfg.Key),
-		values:      values,
-		shares:      values.Shares(),
-		notFound:    &notFoundError{cfg.Name},
-		policy:      xfetch.Policy{Jitter: cfg.Jitter, Beta: cfg.Beta, RefreshAhead: cfg.RefreshAhead},
-		cfg:         cfg,
-		slots:       newSlots(cfg.MaxLoads),
-		outageLoads: semaphore.NewWeighted(maxOutageLoads),
-		flights:     map[string]*flight[K, V]{},
-	}
-	if client.redis != nil {
-		c.keyPrefix = client.redis.KeyPrefix(cfg.Name)
-	} else {
-		c.cfg.L1TTL = 0
-	}
-	if cfg.LoadMany != nil {
-		c.batch = &loader[K, V]{many: cfg.LoadMany}
-		c.single = c.batch
-	}
-	if cfg.Load != nil {
-		c.single = &loader[K, V]{one: cfg.Load}
-		if c.batch == nil {
-			c.batch = c.single
-		}
-	}
-	if err := client.register(cfg.Name, c); err != nil {
 		return nil, err
 	}
-	return c, nil
+	flights, err := flight.New(client.flights, flight.Config[K, V]{
+		Rules: rules, Load: cfg.Load, LoadMany: cfg.LoadMany, InheritValues: cfg.InheritValues, Trace: client.cfg.Trace.of(cfg.Name),
+		LoadTimeout: cfg.LoadTimeout, SoftTimeout: cfg.SoftTimeout, MaxLoads: cfg.MaxLoads, MaxBatch: cfg.MaxBatch,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Cache[K, V]{
+		client: client, flights: flights, trust: rules.Trust, l1: flights.L1,
+		shares: rules.Values.Shares(), hasLoader: cfg.Load != nil || cfg.LoadMany != nil,
+	}, nil
 }
+
+func (cfg *Config[K, V]) rules(client *Client) (r entry.Rules[K, V], err error) {
+	r = entry.Rules[K, V]{
+		Cache: cfg.Name, Trust: client.flights.Trust, WallClock: client.wallClock,
+		Policy: xfetch.Policy{Jitter: cfg.Jitter, Beta: cfg.Beta, RefreshAhead: cfg.RefreshAhead},
+		TTL:    cfg.TTL, NotFoundTTL: cfg.NotFoundTTL, StaleIfError: cfg.StaleIfError, SourceLag: cfg.SourceLag,
+		MaxValueBytes: cfg.MaxValueBytes, Tags: cfg.Tags, TagsFor: cfg.TagsFor, TTLFor: cfg.TTLFor,
+	}
+	if client.redis != nil {
+		r.KeyPrefix, r.L1TTL = client.redis.KeyPrefix(cfg.Name), cfg.L1TTL
+	}
+	r.Keys, err = key.Examine(cfg.Key)
+	if err != nil {
+		return r, fmt.Errorf("tier: Config.Key %w", err)
+	}
+	r.Values, err = value.Examine[V](value.Options{
+		Codec: cfg.Codec, Version: cfg.Version, NoCopy: cfg.NoCopy, KeyShape: r.Keys.Shape(), MaxBytes: cfg.MaxValueBytes,
+	})
+	if err != nil {
+		return r, fmt.Errorf("tier: Config.Codec cannot carry the values of %s: %w", cfg.Name, err)
+	}
+	return r, nil
+}
+
+// SetEnabled switches the cache off, or on again, in this process. While it is off, every
+// read is a load that is not stored, and Set only invalidates. Concurrent reads of a key
+// still share a load, MaxLoads still holds, and invalidations still go out.
+func (c *Cache[K, V]) SetEnabled(enabled bool) { c.flights.SetEnabled(enabled) }

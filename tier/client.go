@@ -2,13 +2,13 @@ package tier
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/bus"
+	"github.com/tiercache/tiercache/internal/flight"
 	"github.com/tiercache/tiercache/l1"
 	"github.com/tiercache/tiercache/l2"
 )
@@ -16,37 +16,21 @@ import (
 // Client is what the caches of one process share: one L1 budget, one subscription
 // and one heartbeat.
 type Client struct {
-	cfg    ClientConfig
-	memory *l1.Store
-	trust  *bus.Trust
-	tags   tagClock
-
-	changes *bus.Changes
-
-	// Tests change these.
-	wallClock    func() time.Time // used only for expiry
-	pollInterval time.Duration
+	cfg     ClientConfig
+	flights *flight.Group
+	skew    time.Duration // of the wall clock; only tests set it
 
 	// Both are nil without Redis.
 	redis *l2.Store
 	bus   *bus.Bus
 
+	publishedTags, writesQueued atomic.Uint64
+
 	ctx    context.Context // ends when Close is called
 	cancel context.CancelFunc
-	work   sync.WaitGroup // flights and writes in progress
 	close  func() error
-
-	// mu orders additions to work and to caches with the end of ctx.
-	mu     sync.RWMutex
-	caches map[string]member // replaced, never changed
-}
-
-// A member is a Cache of any type, as its Client sees it.
-type member interface {
-	invalidate(names []string)
-	invalidateAll()
-	released(names []string)
-	Stats() Stats
+	writes sync.WaitGroup // in progress
+	mu     sync.RWMutex   // orders additions to writes with the end of ctx
 }
 
 // NewClient returns a Client. It succeeds while Redis is down, after waiting at
@@ -55,15 +39,11 @@ func NewClient(cfg ClientConfig) (*Client, error) {
 	if err := cfg.resolve(); err != nil {
 		return nil, err
 	}
-	c := &Client{
-		cfg:          cfg,
-		memory:       l1.NewStore(cfg.L1MaxBytes),
-		trust:        bus.NewTrust(cfg.MaxStaleness, cfg.OutageStaleness),
-		wallClock:    time.Now,
-		pollInterval: pollInterval,
-		caches:       map[string]member{},
-	}
-	c.changes = bus.NewChanges(c.trust)
+	trust := bus.NewTrust(cfg.MaxStaleness, cfg.OutageStaleness)
+	c := &Client{cfg: cfg, flights: flight.NewGroup(flight.Shared{
+		Memory: l1.NewStore(cfg.L1MaxBytes), Trust: trust, Changes: bus.NewChanges(trust),
+		Logger: cfg.Logger.With("prefix", cfg.Prefix), OutageStaleness: cfg.OutageStaleness, PollInterval: flight.PollInterval,
+	})}
 	if cfg.Redis != nil {
 		if err := c.connect(); err != nil {
 			return nil, fmt.Errorf("tier: ClientConfig.Redis: %w", err)
@@ -79,94 +59,69 @@ func (c *Client) connect() (err error) {
 	if err != nil {
 		return err
 	}
+	g := c.flights
 	c.bus, err = bus.Start(bus.Config{
-		Store: c.redis, Trust: c.trust, Changes: c.changes, Handler: localTier{c},
-		Timeout: c.cfg.RedisTimeout, Logger: c.cfg.Logger.With("prefix", c.cfg.Prefix),
+		Store: c.redis, Trust: g.Trust, Changes: g.Changes, Handler: g, Timeout: c.cfg.RedisTimeout, Logger: g.Logger,
 	})
 	if err != nil {
 		c.redis.Close()
+		return err
 	}
-	return err
+	g.Remote = flight.Redis{Bus: c.bus, L2: c.redis}
+	return nil
 }
 
-// Close ends the loads in progress, releases their leases, and tries for up to two
-// seconds to deliver queued invalidations. It returns an error if any is left. It
-// does not wait for a loader that ignores its context. It may be called again.
+func (c *Client) wallClock() time.Time { return time.Now().Add(c.skew) }
+
+// Position returns a short text that stands for the invalidations that this Client has
+// made or heard so far. Give it to the user after a write, in a cookie for instance, and
+// pass it to CatchUp wherever the user's next request arrives.
+func (c *Client) Position() string {
+	if c.bus == nil {
+		return ""
+	}
+	return c.bus.Position()
+}
+
+// CatchUp returns once this Client has applied every invalidation up to a Position of any
+// Client with its Prefix, so that later reads see those writes. If it already has, that costs
+// no round trip. The empty position stands for all that Redis has announced by now. A position
+// that is not genuine is an error, and harms nothing. After an error, read with Bypass.
+func (c *Client) CatchUp(ctx context.Context, position string) error {
+	switch {
+	case c.closed():
+		return ErrClosed
+	case c.bus == nil:
+		return nil
+	}
+	if err := c.bus.CatchUp(ctx, position); err != nil {
+		return fmt.Errorf("tier: cannot catch up: %w", err)
+	}
+	return nil
+}
+
+// Close ends the loads in progress, releases their leases, finishes storing what has been
+// loaded, and tries for up to two seconds to deliver queued invalidations. It returns an
+// error if any is left. It does not wait for a loader that ignores its context. It may be
+// called again.
 func (c *Client) Close() error { return c.close() }
 
-func (c *Client) shutDown() (err error) {
+func (c *Client) shutDown() error {
 	c.mu.Lock()
 	c.cancel()
 	c.mu.Unlock()
 
-	// With L1 empty, every read takes the slow path, which checks for Close.
-	localTier{c}.Invalidate(bus.Message{All: true})
-	c.work.Wait()
-	if c.redis != nil {
-		if err = c.bus.Close(); err != nil {
-			err = fmt.Errorf("tier: %w", err)
-		}
-		c.redis.Close()
+	c.flights.Close()
+	c.writes.Wait()
+	defer c.flights.Memory.Close()
+	if c.redis == nil {
+		return nil
 	}
-	c.memory.Close()
-	return err
-}
-
-func (c *Client) closed() bool { return c.ctx.Err() != nil }
-
-// enter counts one piece of work that Close must wait for, to be ended with
-// c.work.Done. It reports false after Close.
-func (c *Client) enter() bool {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	if c.closed() {
-		return false
+	defer c.redis.Close()
+	if err := c.bus.Close(); err != nil {
+		return fmt.Errorf("tier: %w", err)
 	}
-	c.work.Add(1)
-	return true
-}
-
-func (c *Client) register(name string, cache member) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch {
-	case c.closed():
-		return ErrClosed
-	case c.caches[name] != nil:
-		return errors.New("tier: Config.Name " + name + " is already in use in this Client")
-	}
-	c.caches = maps.Clone(c.caches)
-	c.caches[name] = cache
 	return nil
 }
 
-func (c *Client) members() map[string]member {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return c.caches
-}
-
-// localTier applies messages to a Client's L1 and its flights.
-type localTier struct{ client *Client }
-
-func (l localTier) Invalidate(m bus.Message) {
-	l.client.tags.Invalidate(m.Tags)
-	caches := l.client.members()
-	switch cache := caches[m.Cache]; {
-	case m.All && m.Cache == "":
-		for _, cache := range caches {
-			cache.invalidateAll()
-		}
-	case cache == nil:
-	case m.All:
-		cache.invalidateAll()
-	default:
-		cache.invalidate(m.Keys)
-	}
-}
-
-func (l localTier) Released(m bus.Message) {
-	if cache := l.client.members()[m.Cache]; cache != nil {
-		cache.released(m.Keys)
-	}
-}
+func (c *Client) closed() bool { return c.ctx.Err() != nil }

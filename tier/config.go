@@ -13,12 +13,11 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/codec"
-	"github.com/tiercache/tiercache/internal/value"
 	"github.com/tiercache/tiercache/l2"
 )
 
-// Off turns off Jitter, Beta, RefreshAhead, NotFoundTTL or L1TTL, for which zero
-// means the default.
+// Off turns off Jitter, Beta, RefreshAhead, NotFoundTTL, L1TTL or SourceLag, for
+// which zero means the default.
 const Off = -1
 
 // The range of every duration. The lower limit catches a missing unit.
@@ -56,7 +55,7 @@ type ClientConfig struct {
 	// Logger gets changes of state, never a line per call. Default slog.Default().
 	Logger *slog.Logger
 
-	// Trace, if set, is told of the slow stages of a read. An L1 hit has none.
+	// Trace, if set, is told of the slow stages of a call. An L1 hit has none.
 	Trace TraceFunc
 }
 
@@ -72,20 +71,34 @@ type Config[K comparable, V any] struct {
 
 	// Load reads one key from the source, or returns ErrNotFound. It runs on a
 	// goroutine of its own, perhaps after the read that caused it has returned. Its
-	// context has that read's values, and ends at LoadTimeout or Close.
+	// context has none of that read's values, and ends at LoadTimeout or Close. What it
+	// reads from the Client's caches with that context becomes a part of its value.
 	Load func(context.Context, K) (V, error)
 
 	// LoadMany is Load for a batch. A key that it leaves out is not found, and after
-	// an error the map is ignored. Either loader serves both Get and GetMany.
+	// an error the map is ignored. Either loader serves both Get and GetMany, and
+	// concurrent misses are gathered into calls to this one.
 	LoadMany func(context.Context, []K) (map[K]V, error)
 
-	// Key spells a key for Redis, in at most 8 KiB. Keys that differ in their value
-	// must differ in their spelling. It is needed unless K is a string or an integer.
-	// K may not hold pointers or interfaces.
+	// InheritValues gives a loader's context the values of the read that started it, and
+	// turns gathering off. What is loaded is still shared with every other caller.
+	InheritValues bool
+
+	// Key spells a key for Redis, in at most 8 KiB. Keys that are spelt alike are the same
+	// key. It is not needed for a string, an integer, a type that marshals as text, or a
+	// struct of those and booleans. K may not hold pointers or interfaces.
 	Key func(K) string
 
 	// Tags names the groups that a key belongs to, for Client.PublishTags.
 	Tags func(K) []string
+
+	// TagsFor is Tags for groups that only the value can tell.
+	TagsFor func(K, V) []string
+
+	// SourceLag is how far a loader's source may be behind a commit. A value that is
+	// loaded within this time of a change is reloaded once the time is up, and expires at
+	// twice this time. At most 1 min; default 5 s.
+	SourceLag time.Duration
 
 	// TTLFor gives a value a life shorter than TTL. Zero or less: do not store it.
 	TTLFor func(K, V) time.Duration
@@ -207,6 +220,7 @@ func (cfg *Config[K, V]) resolve() error {
 	withinOrOff(c, "RefreshAhead", &cfg.RefreshAhead, 0.1, 0, 0.5)
 	withinOrOff(c, "NotFoundTTL", &cfg.NotFoundTTL, min(30*time.Second, cfg.TTL), minDuration, cfg.TTL)
 	withinOrOff(c, "L1TTL", &cfg.L1TTL, time.Minute, minDuration, maxDuration)
+	withinOrOff(c, "SourceLag", &cfg.SourceLag, 5*time.Second, minDuration, time.Minute)
 	within(c, "LoadTimeout", &cfg.LoadTimeout, 30*time.Second, minDuration, maxDuration)
 	within(c, "MaxLoads", &cfg.MaxLoads, 32, 1, math.MaxInt)
 	within(c, "MaxBatch", &cfg.MaxBatch, 1000, 1, math.MaxInt)
@@ -219,14 +233,6 @@ func (cfg *Config[K, V]) resolve() error {
 	within(c, "MaxValueBytes", &cfg.MaxValueBytes, 8<<20, 1, 256<<20)
 	if cfg.Codec == nil {
 		cfg.Codec = codec.Msgpack
-	}
-	if !value.Flat(reflect.TypeFor[K]()) {
-		// A load can outlive its call, by when the caller may have changed what the key refers to.
-		c.fail("Key", fmt.Errorf("cannot serve %s, which holds a pointer or an interface: use a plain struct", reflect.TypeFor[K]()))
-	} else if cfg.Key == nil {
-		if cfg.Key = defaultKey[K](); cfg.Key == nil {
-			c.fail("Key", fmt.Errorf("is required, since %s is not a string or an integer", reflect.TypeFor[K]()))
-		}
 	}
 	return errors.Join(c.errs...)
 }

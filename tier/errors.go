@@ -2,13 +2,19 @@ package tier
 
 import (
 	"errors"
-	"fmt"
+
+	"github.com/tiercache/tiercache/internal/flight"
 )
 
+// Test for these with errors.Is.
 var (
 	// ErrNotFound means that the source has no such key. A loader returns or wraps
-	// it, and that answer is cached for NotFoundTTL. Test for it with errors.Is.
-	ErrNotFound = errors.New("tier: not found")
+	// it, and that answer is cached for NotFoundTTL.
+	ErrNotFound = flight.ErrNotFound
+
+	// ErrOverloaded means that the cache's queue of loads is full: about 10,000 reads
+	// are already waiting for the source. It is returned at once.
+	ErrOverloaded = flight.ErrOverloaded
 
 	// ErrQueued means that an invalidation has not reached Redis or the other
 	// processes yet. It has taken effect on this Client, which retries it for as
@@ -16,17 +22,5 @@ var (
 	ErrQueued = errors.New("tier: invalidation is queued")
 
 	// ErrClosed is returned by every call on a closed Client and its caches.
-	ErrClosed = errors.New("tier: client is closed")
+	ErrClosed = flight.ErrClosed
 )
-
-// notFoundError is how a cache reports ErrNotFound. Its type tells a loader's own
-// answer from that of a Get which the loader made for some other key.
-type notFoundError struct{ cache string }
-
-func (e *notFoundError) Error() string { return "tier: " + e.cache + ": not found" }
-func (e *notFoundError) Unwrap() error { return ErrNotFound }
-
-// errorf returns an error that names the cache.
-func (c *Cache[K, V]) errorf(format string, args ...any) error {
-	return fmt.Errorf("tier: %s: %w", c.cfg.Name, fmt.Errorf(format, args...))
-}

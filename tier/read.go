@@ -5,6 +5,10 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/flight"
+	"github.com/tiercache/tiercache/internal/scope"
 )
 
 // Source says where a read found its value.
@@ -12,9 +16,9 @@ type Source uint8
 
 // The sources of a value.
 const (
-	FromL1     Source = iota + 1 // this process's memory
-	FromL2                       // Redis
-	FromLoader                   // a load or a Set in this process, which the read waited for
+	FromL1     = Source(flight.FromL1)     // this process's memory
+	FromL2     = Source(flight.FromL2)     // Redis
+	FromLoader = Source(flight.FromLoader) // a load in this process, which the read waited for
 )
 
 // String returns "l1", "l2" or "loader".
@@ -34,71 +38,81 @@ type Item[V any] struct {
 
 // Get returns key's value from L1, from L2 or from the loader. If the source has
 // no such key, the error is ErrNotFound. ctx bounds this caller's wait only: a
-// load that it starts goes on for the others.
+// load that has begun goes on for the others.
 func (c *Cache[K, V]) Get(ctx context.Context, key K) (value V, err error) {
-	if c.single == nil {
+	if !c.hasLoader {
 		return value, c.errNoLoader()
 	}
 	// This is lookUp and value with their commonest case in line: calls are much of a hit.
-	at := moment{c.trust.Proof(), c.trust.Now()}
-	e := c.table.Get(key)
-	if e != nil && c.shares && !e.Value.notFound && e.Value.tags == nil && e.Value.quiet(c.trust, at) {
-		value = *e.Value.stored.Shared()
-		c.counters.l1Hits.add(1)
+	if scope.Applies(ctx) {
+		return c.readValue(ctx, flight.Call[V]{}, key, nil, entry.Absent)
+	}
+	at := entry.Moment{Proof: c.trust.Proof(), Now: c.trust.Now()}
+	e := c.l1.Get(key)
+	if e != nil && c.shares && !e.Value.NotFound && e.Value.Quiet(c.trust, at) {
+		value = *e.Value.Stored.Shared()
+		c.flights.Counters.L1Hits.Add(1)
 		return value, nil
 	}
-	v := c.judgeHit(e, at)
-	if v == fresh {
+	v := c.judge(e, at)
+	if v == entry.Fresh {
 		return c.value(e)
 	}
-	return c.readValue(ctx, key, e, v, c.single)
+	return c.readValue(ctx, flight.Call[V]{}, key, e, v)
 }
 
 // GetItem is Get, and also says where the value came from.
 func (c *Cache[K, V]) GetItem(ctx context.Context, key K) (Item[V], error) {
-	if c.single == nil {
+	if !c.hasLoader {
 		return Item[V]{}, c.errNoLoader()
 	}
-	e, v := c.lookUp(key)
-	if v == fresh {
-		return c.item(e, FromL1)
+	e, v := c.lookUp(ctx, key)
+	if v == entry.Fresh {
+		return c.itemOf(flight.Answer[K, V]{Entry: e, Source: flight.FromL1})
 	}
-	t := c.fetchOne(ctx, newTicket(key, e, v), c.single)
-	if t.err != nil {
-		return Item[V]{}, t.err
-	}
-	return c.item(t.entry, t.source)
+	return c.itemOf(c.read(ctx, flight.Call[V]{}, key, e, v).Answer)
 }
 
-// GetOrLoad is Get with a loader for this call. load may use what belongs to the
-// request, such as its transaction: it is started only while this call waits, and
-// its context ends when the call returns. So a refresh that falls to this call is
-// done before it returns, and SoftTimeout does not cut its own load short.
+// GetOrLoad is Get with a loader for this call. load runs on the caller's goroutine, with
+// the caller's context, and has ended when the call returns. So a refresh that falls to this
+// call is done before it returns, and SoftTimeout does not cut its own load short. What load
+// returns is stored for everyone, so it must not read through an open transaction: see InTx.
 func (c *Cache[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context) (V, error)) (V, error) {
 	if load == nil {
 		var zero V
-		return zero, c.errorf("GetOrLoad needs a load function")
+		return zero, c.flights.Errorf("GetOrLoad needs a load function")
 	}
-	e, v := c.lookUp(key)
-	if v == fresh {
+	e, v := c.lookUp(ctx, key)
+	if v == entry.Fresh {
 		return c.value(e)
 	}
-	one := func(ctx context.Context, _ K) (V, error) { return load(ctx) }
-	return c.readValue(ctx, key, e, v, &loader[K, V]{one: one, bound: true})
+	return c.readValue(ctx, flight.Call[V]{Load: load}, key, e, v)
 }
 
 // Peek returns key's value from L1 or L2, and whether there was one. It never
 // loads, and never waits for a load.
 func (c *Cache[K, V]) Peek(ctx context.Context, key K) (value V, found bool, err error) {
-	if e, v := c.lookUp(key); v.serves() {
+	e, v := c.lookUp(ctx, key)
+	if v.Serves() {
 		value, err = c.value(e)
 	} else {
-		value, err = c.readValue(ctx, key, e, v, nil)
+		value, err = c.peek(ctx, key)
 	}
-	if err != nil && errors.Is(err, c.notFound) {
+	if err != nil && errors.Is(err, c.flights.NotFound) {
 		return value, false, nil
 	}
 	return value, err == nil, err
+}
+
+func (c *Cache[K, V]) peek(ctx context.Context, key K) (value V, err error) {
+	if scope.Of(ctx).Bypass && !c.client.closed() {
+		return value, c.flights.NotFound
+	}
+	q := c.read(ctx, flight.Call[V]{Peek: true}, key, nil, entry.Absent)
+	if tx := transactionOf(ctx); tx != nil && q.Entry != nil && tx.covers(c.client, c.flights.NamesOf(&q.Address, q.Entry)) {
+		return value, c.flights.NotFound
+	}
+	return c.valueOf(q.Answer)
 }
 
 // GetMany is Get for a batch, with one exchange per Redis node and one call to
@@ -106,8 +120,8 @@ func (c *Cache[K, V]) Peek(ctx context.Context, key K) (value V, found bool, err
 // error, the map holds the keys that succeeded.
 func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 	values := make(map[K]V, len(keys))
-	err := c.readMany(ctx, keys, func(key K, e *entry[K, V], _ Source) error {
-		value, err := c.value(e)
+	err := c.readMany(ctx, keys, func(key K, a flight.Answer[K, V]) error {
+		value, err := c.valueOf(a)
 		if err == nil {
 			values[key] = value
 		}
@@ -119,8 +133,8 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 // GetItems is GetMany, and also says where each value came from.
 func (c *Cache[K, V]) GetItems(ctx context.Context, keys []K) (map[K]Item[V], error) {
 	items := make(map[K]Item[V], len(keys))
-	err := c.readMany(ctx, keys, func(key K, e *entry[K, V], from Source) error {
-		item, err := c.item(e, from)
+	err := c.readMany(ctx, keys, func(key K, a flight.Answer[K, V]) error {
+		item, err := c.itemOf(a)
 		if err == nil {
 			items[key] = item
 		}
@@ -130,96 +144,111 @@ func (c *Cache[K, V]) GetItems(ctx context.Context, keys []K) (map[K]Item[V], er
 }
 
 func (c *Cache[K, V]) errNoLoader() error {
-	return c.errorf("Config has no Load or LoadMany, so read it with GetOrLoad or Peek")
+	return c.flights.Errorf("Config has no Load or LoadMany, so read it with GetOrLoad or Peek")
 }
 
-// lookUp is the whole of an L1 hit, but for the copy.
-func (c *Cache[K, V]) lookUp(key K) (*entry[K, V], verdict) {
-	at := c.moment()
-	e := c.table.Get(key)
-	return e, c.judgeHit(e, at)
+// lookUp is the whole of an L1 hit, but for the copy. A loader's read and a private one are
+// never plain hits.
+func (c *Cache[K, V]) lookUp(ctx context.Context, key K) (*entry.Entry[K, V], entry.Verdict) {
+	if scope.Applies(ctx) {
+		return nil, entry.Absent
+	}
+	at := c.flights.Moment()
+	e := c.l1.Get(key)
+	return e, c.judge(e, at)
 }
 
-func (c *Cache[K, V]) judgeHit(e *entry[K, V], at moment) verdict {
-	v := c.judge(e, at, 0)
-	if v.serves() {
-		c.counters.l1Hits.add(1)
+func (c *Cache[K, V]) judge(e *entry.Entry[K, V], at entry.Moment) entry.Verdict {
+	v := c.flights.Judge(e, at, 0)
+	if v.Serves() {
+		c.flights.Counters.L1Hits.Add(1)
 	}
 	return v
 }
 
-func (c *Cache[K, V]) readValue(ctx context.Context, key K, e *entry[K, V], v verdict, ld *loader[K, V]) (value V, err error) {
-	t := c.fetchOne(ctx, newTicket(key, e, v), ld)
-	if t.err != nil {
-		return value, t.err
-	}
-	return c.value(t.entry)
+func (c *Cache[K, V]) read(ctx context.Context, call flight.Call[V], key K, e *entry.Entry[K, V], v entry.Verdict) flight.Request[K, V] {
+	requests := [...]flight.Request[K, V]{flight.NewRequest(key, e, v)}
+	c.flights.Read(ctx, call, requests[:])
+	return requests[0]
 }
 
-func (c *Cache[K, V]) fetchOne(ctx context.Context, t ticket[K, V], ld *loader[K, V]) ticket[K, V] {
-	tickets := [...]ticket[K, V]{t}
-	c.fetch(ctx, tickets[:], ld)
-	return tickets[0]
+func (c *Cache[K, V]) readValue(ctx context.Context, call flight.Call[V], key K, e *entry.Entry[K, V], v entry.Verdict) (V, error) {
+	return c.valueOf(c.read(ctx, call, key, e, v).Answer)
 }
 
 // readMany passes each value to found, and returns the first error.
-func (c *Cache[K, V]) readMany(ctx context.Context, keys []K, found func(K, *entry[K, V], Source) error) (err error) {
-	if c.batch == nil {
+func (c *Cache[K, V]) readMany(ctx context.Context, keys []K, found func(K, flight.Answer[K, V]) error) (err error) {
+	switch {
+	case !c.hasLoader:
 		return c.errNoLoader()
-	}
-	if c.client.closed() {
+	case c.client.closed():
 		return ErrClosed
 	}
-	var tickets []ticket[K, V]
+	var requests []flight.Request[K, V]
 	var hits uint64
-	at := c.moment()
+	at, plain := c.flights.Moment(), !scope.Applies(ctx)
 	for i, key := range keys {
-		e := c.table.Get(key)
-		v := c.judge(e, at, 0)
-		if v.serves() {
+		var e *entry.Entry[K, V]
+		if plain {
+			e = c.l1.Get(key)
+		}
+		v := c.flights.Judge(e, at, 0)
+		if v.Serves() {
 			hits++
 		}
-		if v != fresh {
-			if tickets == nil {
-				tickets = make([]ticket[K, V], 0, min(len(keys)-i, 128))
+		if v != entry.Fresh {
+			if requests == nil {
+				requests = make([]flight.Request[K, V], 0, min(len(keys)-i, 128))
 			}
-			tickets = append(tickets, newTicket(key, e, v))
-		} else if !e.Value.notFound {
-			err = cmp.Or(err, found(key, e, FromL1))
+			requests = append(requests, flight.NewRequest(key, e, v))
+		} else if !e.Value.NotFound {
+			err = cmp.Or(err, found(key, flight.Answer[K, V]{Entry: e, Source: flight.FromL1}))
 		}
 	}
-	c.counters.l1Hits.add(hits)
-	if len(tickets) == 0 {
+	c.flights.Counters.L1Hits.Add(hits)
+	if len(requests) == 0 {
 		return err
 	}
-	c.fetch(ctx, tickets, c.batch)
-	for i := range tickets {
-		if t := &tickets[i]; t.err != nil {
-			err = cmp.Or(err, t.err)
-		} else if !t.entry.Value.notFound {
-			err = cmp.Or(err, found(t.key, t.entry, t.source))
+	c.flights.Read(ctx, flight.Call[V]{Batch: true}, requests)
+	for i := range requests {
+		keyErr := found(requests[i].Key, requests[i].Answer)
+		if keyErr != nil && !errors.Is(keyErr, c.flights.NotFound) {
+			err = cmp.Or(err, keyErr)
 		}
 	}
 	return err
 }
 
 // value returns the caller's own copy of what e holds.
-func (c *Cache[K, V]) value(e *entry[K, V]) (V, error) {
-	if e.Value.notFound {
+func (c *Cache[K, V]) value(e *entry.Entry[K, V]) (V, error) {
+	if e.Value.NotFound {
 		var zero V
-		return zero, c.notFound
+		return zero, c.flights.NotFound
 	}
-	return c.values.Copy(&e.Value.stored)
+	return c.flights.Values.Copy(&e.Value.Stored)
 }
 
-func (c *Cache[K, V]) item(e *entry[K, V], from Source) (Item[V], error) {
-	value, err := c.value(e)
+func (c *Cache[K, V]) valueOf(a flight.Answer[K, V]) (value V, err error) {
+	switch {
+	case a.Entry != nil:
+		return c.value(a.Entry)
+	case a.Own != nil:
+		return *a.Own, nil
+	}
+	return value, a.Err
+}
+
+func (c *Cache[K, V]) itemOf(a flight.Answer[K, V]) (Item[V], error) {
+	value, err := c.valueOf(a)
 	if err != nil {
 		return Item[V]{}, err
 	}
-	age := c.trust.Now() - (e.Value.expires - e.Value.life)
-	if from == fromStandIn {
-		return Item[V]{Value: value, Source: FromL1, Age: age, StandIn: true}, nil
+	item := Item[V]{Value: value, Source: Source(a.Source)}
+	if a.Entry != nil {
+		item.Age = a.Entry.Value.Age(c.trust.Now())
 	}
-	return Item[V]{Value: value, Source: from, Age: age}, nil
+	if a.Source == flight.FromStandIn {
+		item.Source, item.StandIn = FromL1, true
+	}
+	return item, nil
 }

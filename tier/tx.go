@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/tiercache/tiercache/internal/bus"
+	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/scope"
 	"github.com/tiercache/tiercache/invalidation"
 )
@@ -54,7 +56,7 @@ func Pending(ctx context.Context) []invalidation.Message {
 	defer tx.mu.Unlock()
 	var pending []invalidation.Message
 	for _, h := range tx.held {
-		m := h.message
+		m := invalidation.Message(h.message)
 		m.Keys, m.Tags = slices.Clone(m.Keys), slices.Clone(m.Tags)
 		pending = append(pending, m)
 	}
@@ -70,7 +72,7 @@ type transaction struct {
 
 type heldBack struct {
 	client  *Client
-	message invalidation.Message
+	message bus.Message
 }
 
 func transactionOf(ctx context.Context) *transaction {
@@ -82,7 +84,7 @@ func transactionOf(ctx context.Context) *transaction {
 func (tx *transaction) Ended() bool { return tx.ended.Load() }
 
 // hold keeps a copy of m. It reports false if the transaction has ended meanwhile.
-func (tx *transaction) hold(c *Client, m invalidation.Message) (held bool) {
+func (tx *transaction) hold(c *Client, m bus.Message) (held bool) {
 	tx.mu.Lock()
 	defer tx.mu.Unlock()
 	if tx.Ended() {
@@ -91,7 +93,7 @@ func (tx *transaction) hold(c *Client, m invalidation.Message) (held bool) {
 	i := slices.IndexFunc(tx.held, func(h heldBack) bool { return h.client == c && h.message.Cache == m.Cache })
 	if i < 0 {
 		i = len(tx.held)
-		tx.held = append(tx.held, heldBack{c, invalidation.Message{Prefix: c.cfg.Prefix, Cache: strings.Clone(m.Cache)}})
+		tx.held = append(tx.held, heldBack{c, bus.Message{Prefix: c.cfg.Prefix, Cache: strings.Clone(m.Cache)}})
 	}
 	to := &tx.held[i].message
 	to.All = to.All || m.All
@@ -102,6 +104,15 @@ func (tx *transaction) hold(c *Client, m invalidation.Message) (held bool) {
 		to.Tags = append(to.Tags, strings.Clone(tag))
 	}
 	return true
+}
+
+// covers reports whether the transaction will invalidate one of the names.
+func (tx *transaction) covers(c *Client, names []bus.Name) bool {
+	tx.mu.Lock()
+	defer tx.mu.Unlock()
+	return slices.ContainsFunc(tx.held, func(h heldBack) bool {
+		return h.client == c && slices.ContainsFunc(entry.MessageNames(h.message), func(name bus.Name) bool { return slices.Contains(names, name) })
+	})
 }
 
 // end publishes what was held, side by side so that it shares round trips.

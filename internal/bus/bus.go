@@ -160,17 +160,3 @@ func receive[T any](ctx context.Context, c <-chan T) bool {
 
 // pause reports false if ctx ends first.
 func pause(ctx context.Context, d time.Duration) bool { return d <= 0 || receive(ctx, time.After(d)) }
-
-// Undeleted reports whether this Client has yet to delete and announce a key or its tags.
-func (b *Bus) Undeleted(cache, key string, tags []string) bool {
-	if b.Changes.size.Load() == 0 {
-		return false
-	}
-	names := []Name{CacheName(cache), KeyName(cache, key)}
-	for _, tag := range tags {
-		names = append(names, TagName(tag))
-	}
-	b.Changes.mu.RLock()
-	defer b.Changes.mu.RUnlock()
-	return b.Changes.latestLocked(names).undelivered > 0
-}

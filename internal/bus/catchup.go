@@ -168,7 +168,7 @@ func (b *Bus) readLog(ctx context.Context) (page, error) {
 			r.from, back = max(r.from-min(back, r.from), floor), 8*back
 		default:
 			r.from, r.skipping, r.diverged = 0, true, true
-			r.orphan = keepOrphans && b.failing.Load() && p.first <= 1
+			r.orphan = b.failing.Load() && p.first <= 1
 		}
 	}
 }
@@ -192,9 +192,6 @@ func (b *Bus) absorb(p page, r *reading) standing {
 		}
 	}
 }
-
-// keepOrphans is off until tier serves them.
-const keepOrphans = false
 
 // patienceFor is how long to wait for a message that the log lacks. The subscription may
 // bring it, or another Client may append it at its next heartbeat.

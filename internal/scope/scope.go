@@ -10,9 +10,11 @@ import (
 
 // Scope is what one context carries. The zero Scope is that of an ordinary read.
 type Scope struct {
+	Load      *Load       // the call to a loader that is given this context
 	Untracked bool        // reads do not become parts of Load
 	Bypass    bool        // reads are private loads
 	Tx        Transaction // reads are private loads, and writes are held back
+	Depth     int         // how many private loads enclose one another here
 }
 
 // Transaction is a call to InTx.
@@ -26,21 +28,36 @@ type key struct{}
 // inUse counts the scopes, in the whole process, that can still change what a read does.
 var inUse atomic.Int64
 
-// InUse reports whether any context may have a scope. While none does, an L1 hit is
-// spared the walk up its context.
-func InUse() bool { return inUse.Load() != 0 }
+// Applies reports whether ctx has a scope that changes what a read does. While no context
+// can have one, an L1 hit is spared the walk up its own.
+func Applies(ctx context.Context) bool { return inUse.Load() != 0 && applies(ctx) }
+
+func applies(ctx context.Context) bool {
+	found, ok := ctx.Value(key{}).(*Scope)
+	if !ok {
+		return false
+	}
+	s := found.current()
+	return s.Load != nil || s.Private()
+}
 
 // Of returns ctx's scope, without a load or a transaction that has ended: a context can
 // outlive either.
 func Of(ctx context.Context) Scope {
-	if !InUse() {
+	if inUse.Load() == 0 {
 		return Scope{}
 	}
 	found, ok := ctx.Value(key{}).(*Scope)
 	if !ok {
 		return Scope{}
 	}
-	s := *found
+	return found.current()
+}
+
+func (s Scope) current() Scope {
+	if s.Load != nil && s.Load.ended.Load() {
+		s.Load = nil
+	}
 	if s.Tx != nil && s.Tx.Ended() {
 		s.Tx = nil
 	}
@@ -59,3 +76,6 @@ func With(ctx context.Context, s Scope) context.Context {
 	runtime.AddCleanup(&s, func(struct{}) { inUse.Add(-1) }, struct{}{})
 	return context.WithValue(ctx, key{}, &s)
 }
+
+// Narrow is Enter for a scope that means nothing once the one around it has ended.
+func Narrow(ctx context.Context, s Scope) context.Context { return context.WithValue(ctx, key{}, &s) }

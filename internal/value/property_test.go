@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tiercache/tiercache/codec"
-	"github.com/tiercache/tiercache/internal/value"
 	"github.com/tiercache/tiercache/internal/testkit/harness"
+	"github.com/tiercache/tiercache/internal/value"
 )
 
 func seeded(seed byte) *rand.ChaCha8 { return rand.NewChaCha8([32]byte{seed}) }

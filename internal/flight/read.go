@@ -1,0 +1,344 @@
+package flight
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/tiercache/tiercache/internal/bus"
+	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/scope"
+)
+
+// Source says where a read found its value. The first three are tier.Source's.
+type Source uint8
+
+// The sources.
+const (
+	FromL1 Source = iota + 1
+	FromL2
+	FromLoader
+	FromStandIn // an expired entry in L1
+)
+
+// Answer is the result of a read of one key: Entry, Own or Err.
+type Answer[K comparable, V any] struct {
+	Entry  *entry.Entry[K, V]
+	Own    *V // the loader's own value, which is the caller's alone
+	Err    error
+	Source Source
+}
+
+// NewRequest takes what a look in L1 has found. An entry that is good, but calls for a
+// refresh, answers the request at once.
+func NewRequest[K comparable, V any](key K, e *entry.Entry[K, V], v entry.Verdict) (q Request[K, V]) {
+	q.Key = key
+	if v.Serves() {
+		q.Entry, q.Source, q.verdict = e, FromL1, v
+	}
+	return q
+}
+
+// Request is one caller's wait for one key.
+type Request[K comparable, V any] struct {
+	entry.Address[K]
+	Answer[K, V]
+	verdict entry.Verdict // of an entry from L1 or L2, which may call for a refresh
+
+	flight   *flight[K, V] // the one being waited for
+	role     role
+	again    bool // it has seen a flight land, so any that it finds now started after it arrived
+	silent   bool // L2 has not answered for this key, and is not asked again
+	alone    bool // it must load for itself, outside the table
+	unstored bool // the result is in neither tier
+
+	holders    uint8
+	lastHolder string
+}
+
+func (q *Request[K, V]) open() bool { return q.Entry == nil && q.Own == nil && q.Err == nil }
+
+// A role is how a request came to its flight.
+type role uint8
+
+const (
+	leads     role = iota // it started the flight
+	precedes              // it joined before the load began
+	follows               // it joined during the load, which may have read its value already
+	waitsOut              // it joined when there was a value, which only had to be stored
+	refreshes             // it has a value, and started the flight to run GetOrLoad's function
+)
+
+// Call says what kind of read a caller makes.
+type Call[V any] struct {
+	Peek  bool                             // it never loads
+	Batch bool                             // it is for any number of keys
+	Load  func(context.Context) (V, error) // GetOrLoad's function
+}
+
+// A read is one call to Read.
+type read[K comparable, V any] struct {
+	*Table[K, V]
+	Call[V]
+	ctx      context.Context
+	arrived  time.Duration
+	deadline time.Duration
+	bulk     bool
+	inline   *inline[K, V]
+	outer    *scope.Load   // the loader that makes the read, if any
+	viewTTL  time.Duration // of what that loader builds, if the keys are to be parts of it
+}
+
+// Read answers requests that were not plain L1 hits.
+func (t *Table[K, V]) Read(ctx context.Context, call Call[V], requests []Request[K, V]) {
+	const bulkKeys = 100
+	s := scope.Of(ctx)
+	r := read[K, V]{Table: t, Call: call, ctx: ctx, arrived: t.Trust.Now(), outer: s.Load}
+	r.deadline = r.arrived + t.LoadTimeout
+	deadline, hasDeadline := ctx.Deadline()
+	if hasDeadline {
+		r.deadline = r.arrived + min(time.Until(deadline), t.LoadTimeout)
+	}
+	r.bulk = !hasDeadline && len(requests) >= bulkKeys
+	if call.Load != nil {
+		r.inline = &inline[K, V]{ctx: ctx, load: call.Load, turn: make(chan *job[K, V], 1)}
+	}
+	if r.outer != nil {
+		r.outer.Cache.Derives.Store(true)
+	}
+	if r.outer != nil && !s.Untracked && !call.Peek {
+		r.viewTTL = r.outer.Cache.TTL
+	}
+	for i := range requests {
+		q := &requests[i]
+		if a, err := t.Address(q.Key); err != nil {
+			q.Entry, q.Err = nil, t.Errorf("%w", err)
+		} else {
+			q.Address = a
+		}
+	}
+
+	if s.Private() && !call.Peek {
+		r.loadPrivately(s, requests)
+	} else {
+		for window := range slices.Chunk(requests, t.window()) {
+			r.answer(window)
+		}
+	}
+	if r.outer != nil && !s.Untracked {
+		r.addParts(requests)
+	}
+}
+
+// window is how many keys of a batch are in flight at once. It bounds the batch's memory,
+// and the leases that it holds while it queues.
+func (t *Table[K, V]) window() int {
+	if t.LoadMany == nil {
+		return 4096
+	}
+	return max(16*min(t.MaxBatch, 1<<20), 4096)
+}
+
+func (r *read[K, V]) answer(requests []Request[K, V]) {
+	for open := true; open; {
+		if toRead := r.join(requests); len(toRead) > 0 {
+			_, endStage := r.trace(r.ctx, StageL2)
+			endStage(r.run(r.ctx, toRead))
+		}
+		open = r.await(requests)
+	}
+	r.refresh(requests)
+}
+
+// join gives each open request an answer from L1, or a flight. It returns the flights that
+// it has started, and that the caller must take to Redis.
+func (r *read[K, V]) join(requests []Request[K, V]) (toRead []*flight[K, V]) {
+	open := 0
+	for i := range requests {
+		if requests[i].open() {
+			open++
+		}
+	}
+	if open == 0 {
+		return nil
+	}
+	gone := callerGone(r.ctx)
+	if r.closed() {
+		gone = ErrClosed
+	}
+	r.mu.Lock()
+	defer r.unlock()
+	at, o := r.Moment(), r.originLocked(open)
+	var cyclic []*Request[K, V]
+	for i := range requests {
+		q := &requests[i]
+		if !q.open() {
+			continue
+		}
+		e := r.L1.Find(q.Key, q.Name)
+		v, current := r.Judge(e, at, 0), r.joinableLocked(q)
+		aged := v.Serves() && r.Aged(&e.Value, at.Now, r.viewTTL) && !q.again
+		if r.servable(e, v, q) && !aged {
+			q.Entry, q.Source, q.verdict = e, FromL1, v
+			r.Counters.L1Hits.Add(1)
+			continue
+		}
+		switch failure := r.backingOffLocked(q.Name, at.Now); {
+		case gone != nil:
+			r.giveUpLocked(q, current, gone)
+		case current != nil:
+			joined := r.followLocked(q, current)
+			if !joined {
+				cyclic = append(cyclic, q)
+			}
+		case r.Peek && r.offline(q):
+			q.Err = r.NotFound
+		case failure != nil && !r.Peek && r.Load == nil:
+			r.failRequest(q, failure)
+		default:
+			if f := r.startLocked(q, e, v, o, at.Now); f != nil {
+				toRead = append(slices.Grow(toRead, max(open-len(toRead), 1)), f)
+			}
+		}
+	}
+	r.breakCyclesLocked(cyclic, o, at.Now)
+	return toRead
+}
+
+func (r *read[K, V]) originLocked(keys int) origin[K, V] {
+	r.calls++
+	o := origin[K, V]{call: r.calls, keys: keys, batch: r.Batch, bulk: r.bulk, inline: r.inline, parent: r.outer, viewTTL: r.viewTTL}
+	if r.Trace != nil || r.InheritValues {
+		o.ctx = r.ctx
+	}
+	return o
+}
+
+// servable holds the outage rule: what cannot be proven is served while L2 does not answer,
+// or has come back empty, so that a failure of Redis does not become one of the source.
+func (t *Table[K, V]) servable(e *entry.Entry[K, V], v entry.Verdict, q *Request[K, V]) bool {
+	if v == entry.Doubtful {
+		return q.silent || t.group.Remote.Down(q.RedisKey) || t.Trust.Orphaned(e.Value.AsOf)
+	}
+	return v.Serves()
+}
+
+func (t *Table[K, V]) offline(q *Request[K, V]) bool {
+	return t.group.Remote == nil || q.silent || q.alone || t.disabled.Load()
+}
+
+// joinableLocked returns the flight that q can wait for, if any. A Peek waits for no load,
+// and no load waits for a Peek.
+func (r *read[K, V]) joinableLocked(q *Request[K, V]) *flight[K, V] {
+	f := r.flights[q.Name]
+	if f == nil || q.alone || f.purpose == peek || r.Peek && !f.storing() || r.tagsChanged(f) {
+		return nil
+	}
+	return f
+}
+
+// followLocked has q wait for another caller's flight, unless that could deadlock.
+func (r *read[K, V]) followLocked(q *Request[K, V], f *flight[K, V]) (joined bool) {
+	joined = r.attachLocked(q, f)
+	switch {
+	case !joined:
+		return false
+	case f.storing():
+		q.role = waitsOut
+		return true
+	case f.state == loading || f.state == releasing:
+		q.role = follows
+	default:
+		q.role = precedes
+	}
+	r.Counters.Coalesced.Add(1)
+	r.queue.promote(f, known)
+	return true
+}
+
+func (r *read[K, V]) attachLocked(q *Request[K, V], f *flight[K, V]) (attached bool) {
+	if r.outer != nil {
+		safe := r.outer.Await(&f.result)
+		if !safe {
+			return false
+		}
+		r.queue.promote(f, nested)
+		// A cycle through another process cannot be seen from here. It is likely if a batch
+		// reads its own cache, and otherwise is broken in good time.
+		f.waitsUntil = min(f.waitsUntil, r.arrived+r.LoadTimeout/4)
+		if r.outer.InBatchOf(&r.traits) {
+			f.waitsUntil = 0
+		}
+	}
+	if f.waiters > 0 || f.call != r.calls {
+		f.shareLocked()
+	}
+	q.flight = f
+	f.waiters++
+	f.wantedBy = max(f.wantedBy, r.deadline)
+	return true
+}
+
+// startLocked starts a flight for q, whose entry in L1 will not do. It returns the flight if
+// that has to go to Redis.
+func (r *read[K, V]) startLocked(q *Request[K, V], e *entry.Entry[K, V], v entry.Verdict, o origin[K, V], now time.Duration) *flight[K, V] {
+	p := demand
+	if r.Peek {
+		p = peek
+	} else if v == entry.Doubtful && !r.offline(q) {
+		p = recheck
+	}
+	f := r.newFlightLocked(&q.Address, p, o, now)
+	f.holders, f.lastHolder, f.silent, f.changed = q.holders, q.lastHolder, q.silent, r.changedLately(&q.Address)
+	if f.changed || e != nil && !e.Value.NotFound {
+		f.rank = known
+	}
+	if r.bulk {
+		f.rank = bulk
+	}
+	q.role = leads
+	r.attachLocked(q, f)
+
+	// A Peek must not get in a load's way, nor a lone load in a shared one's. They fly fenced.
+	if overtaken := r.flights[q.Name]; !q.alone && (!r.Peek || overtaken == nil) {
+		r.flights[q.Name] = f
+		if overtaken != nil && overtaken.state == waiting {
+			r.dropLocked(overtaken, nil) // nothing would wake it now
+		}
+	}
+	if r.offline(q) {
+		r.advanceLocked(f, unusable)
+		return nil
+	}
+	f.found.firstLook = p == demand
+	if f.found.firstLook && r.forecast.expectsMiss(f.changed) {
+		r.stepLocked(f, miss)
+	}
+	return f
+}
+
+func (t *Table[K, V]) changedLately(a *entry.Address[K]) bool {
+	_, changed := t.group.Changes.Last(t.Names(make([]bus.Name, 0, 4), a))
+	return changed
+}
+
+// breakCyclesLocked has a loader's read load for itself the keys whose flights may be waiting
+// for that loader. If such a load would only repeat one that encloses it, that is an error.
+func (r *read[K, V]) breakCyclesLocked(cyclic []*Request[K, V], o origin[K, V], now time.Duration) {
+	if len(cyclic) == 0 {
+		return
+	}
+	names := map[string]bool{}
+	for _, q := range cyclic {
+		names[q.Name] = true
+	}
+	recurs := r.outer.Recurs(&r.traits, names)
+	for _, q := range cyclic {
+		if recurs {
+			q.Err = r.Errorf("the load of %q needs its own result", q.Name)
+			continue
+		}
+		q.alone = true
+		r.startLocked(q, nil, entry.Absent, o, now)
+	}
+}
