@@ -19,17 +19,18 @@ import (
 )
 
 type inspection struct {
-	Key         string          `json:"key"`
-	Slot        int             `json:"slot"`
-	Node        string          `json:"node"`
-	State       string          `json:"state"`
-	Bytes       int             `json:"bytes"`
-	Compressed  bool            `json:"compressed"`
-	SecondsLeft float64         `json:"seconds_left"`
-	LoadSeconds float64         `json:"load_seconds"`
-	Fingerprint string          `json:"fingerprint,omitempty"`
-	Lease       *lease          `json:"lease"`
-	Value       json.RawMessage `json:"value,omitempty"`
+	Key         string  `json:"key"`
+	Slot        int     `json:"slot"`
+	Node        string  `json:"node"`
+	State       string  `json:"state"`
+	Bytes       int     `json:"bytes"`
+	Compressed  bool    `json:"compressed"`
+	SecondsLeft float64 `json:"seconds_left"`
+	LoadSeconds float64 `json:"load_seconds"`
+	Fingerprint string  `json:"fingerprint,omitempty"`
+	validity
+	Lease *lease          `json:"lease"`
+	Value json.RawMessage `json:"value,omitempty"`
 }
 
 type lease struct {
@@ -59,7 +60,11 @@ func defineInspect(flags *pflag.FlagSet) func(context.Context, *invocation) erro
 			if err != nil {
 				return err
 			}
-			found := describe(key, state, *showValue)
+			found, env := describe(key, state, *showValue)
+			found.validity, err = judge(ctx, store, *cache, in.args[0], env)
+			if err != nil {
+				return err
+			}
 			if in.json {
 				return sayJSON(in, found)
 			}
@@ -69,7 +74,8 @@ func defineInspect(flags *pflag.FlagSet) func(context.Context, *invocation) erro
 	}
 }
 
-func describe(key string, state l2.KeyState, showValue bool) inspection {
+// describe also returns the envelope, if there is one.
+func describe(key string, state l2.KeyState, showValue bool) (inspection, *xfetch.Envelope) {
 	found := inspection{Key: key, Slot: l2.Slot(key), Node: state.Node, Bytes: len(state.Raw)}
 	if state.LeaseToken != "" {
 		found.Lease = &lease{state.LeaseToken, state.LeaseLeft.Seconds(), state.LeaseAwaited}
@@ -89,18 +95,20 @@ func describe(key string, state l2.KeyState, showValue bool) inspection {
 	default:
 		found.State = "value"
 	}
-	if err == nil {
-		found.Compressed, found.Fingerprint = env.Compressed, fmt.Sprintf("%016x", env.Fingerprint)
-		found.SecondsLeft, found.LoadSeconds = time.Until(env.Expiry).Round(time.Millisecond).Seconds(), env.Delta.Seconds()
-		if showValue && !env.NotFound {
-			found.Value = render(env)
-		}
+	if err != nil {
+		return found, nil
 	}
-	return found
+	found.Compressed, found.Fingerprint = env.Compressed, fmt.Sprintf("%016x", env.Fingerprint)
+	found.SecondsLeft, found.LoadSeconds = time.Until(env.Expiry).Round(time.Millisecond).Seconds(), env.Delta.Seconds()
+	if showValue && !env.NotFound {
+		found.Value = render(env)
+	}
+	return found, &env
 }
 
+func seconds(s float64) time.Duration { return time.Duration(s * 1e9).Round(time.Microsecond) }
+
 func (found inspection) print(in *invocation) {
-	seconds := func(s float64) time.Duration { return time.Duration(s * 1e9).Round(time.Microsecond) }
 	in.say("key          %q\nslot         %d\nnode         %s\nstate        %s", found.Key, found.Slot, found.Node, found.State)
 	in.say("size         %d bytes%s", found.Bytes, map[bool]string{true: ", compressed"}[found.Compressed])
 	if found.Fingerprint != "" {
@@ -111,6 +119,7 @@ func (found inspection) print(in *invocation) {
 	} else {
 		in.say("lease        none")
 	}
+	found.validity.print(in)
 	if found.Value != nil {
 		in.say("value        %s", found.Value)
 	}
