@@ -30,10 +30,9 @@ type Checker interface {
 
 // The codecs that need no other module.
 var (
-	// Msgpack is the default. It carries exported fields, and types with their
-	// own msgpack, binary or text marshalling, and refuses a type that would come
-	// back changed. A field tagged `msgpack:"-"` is zero on every path.
-	Msgpack Codec = msgpackCodec{}
+	// Msgpack is the default. A value comes back exactly, or it is not stored, or
+	// its type is refused. A field tagged `msgpack:"-"` is zero on every path.
+	Msgpack = MsgpackWith()
 	// JSON uses encoding/json. What that package drops or changes is dropped or
 	// changed on every path.
 	JSON Codec = jsonCodec{}
@@ -42,7 +41,7 @@ var (
 )
 
 // The names of these types are in every stored fingerprint.
-type msgpackCodec struct{ value.Msgpack }
+type msgpackCodec struct{ *value.Msgpack }
 
 type jsonCodec struct{}
 

@@ -3,24 +3,31 @@ package value
 import (
 	"bytes"
 	"encoding"
+	"encoding/json"
+	"errors"
 	"reflect"
+	"slices"
 
 	"github.com/vmihailenco/msgpack/v5"
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
 )
 
-// A marshalling is a pair of methods with which a type encodes itself. Their
-// bytes travel as one msgpack binary, so they cannot disturb what follows.
+// A marshalling is a pair of methods with which a type encodes itself.
 type marshalling struct {
-	implementedBy func(ptr reflect.Type) bool
-	encode        func(*encoder, reflect.Value) error
-	decode        func(*decoder, reflect.Value) error
+	marshaler, unmarshaler reflect.Type
+	marshal                func(v reflect.Value) ([]byte, error)
+	unmarshal              func(v reflect.Value, data []byte) error
 }
+
+var jsonMarshalling = newMarshalling(json.Marshaler.MarshalJSON, json.Unmarshaler.UnmarshalJSON)
 
 // marshallings is in order of preference.
 var marshallings = []*marshalling{
 	newMarshalling(func(m msgpack.CustomEncoder) ([]byte, error) {
 		var buf bytes.Buffer
-		err := m.EncodeMsgpack(msgpack.NewEncoder(&buf))
+		e := msgpack.NewEncoder(&buf)
+		e.SetSortMapKeys(true)
+		err := m.EncodeMsgpack(e)
 		return buf.Bytes(), err
 	}, func(u msgpack.CustomDecoder, data []byte) error {
 		return u.DecodeMsgpack(msgpack.NewDecoder(bytes.NewReader(data)))
@@ -28,32 +35,15 @@ var marshallings = []*marshalling{
 	newMarshalling(msgpack.Marshaler.MarshalMsgpack, msgpack.Unmarshaler.UnmarshalMsgpack),
 	newMarshalling(encoding.BinaryMarshaler.MarshalBinary, encoding.BinaryUnmarshaler.UnmarshalBinary),
 	newMarshalling(encoding.TextMarshaler.MarshalText, encoding.TextUnmarshaler.UnmarshalText),
+	jsonMarshalling,
 }
 
 func newMarshalling[M, U any](marshal func(M) ([]byte, error), unmarshal func(U, []byte) error) *marshalling {
 	return &marshalling{
-		implementedBy: func(ptr reflect.Type) bool {
-			return ptr.Implements(reflect.TypeFor[M]()) && ptr.Implements(reflect.TypeFor[U]())
-		},
-		encode: func(e *encoder, v reflect.Value) error {
-			data, err := marshal(v.Addr().Interface().(M))
-			if err != nil {
-				return err
-			}
-			if data == nil {
-				data = []byte{} // msgpack's nil stands for a nil pointer
-			}
-			return e.EncodeBytes(data)
-		},
-		decode: func(d *decoder, v reflect.Value) error {
-			data, err := d.text()
-			if err != nil {
-				return err
-			}
-			err = unmarshal(v.Addr().Interface().(U), []byte(data))
-			d.heapBytes += referenced(v, len(data))
-			return err
-		},
+		marshaler:   reflect.TypeFor[M](),
+		unmarshaler: reflect.TypeFor[U](),
+		marshal:     func(v reflect.Value) ([]byte, error) { return marshal(v.Addr().Interface().(M)) },
+		unmarshal:   func(v reflect.Value, data []byte) error { return unmarshal(v.Addr().Interface().(U), data) },
 	}
 }
 
@@ -67,15 +57,76 @@ func marshallingOf(t reflect.Type) *marshalling {
 	return nil
 }
 
-// embeddedIn reports whether t may have m's methods from an embedded field. Such
-// methods would encode that field and lose the others.
+func (m *marshalling) implementedBy(t reflect.Type) bool {
+	return t.Implements(m.marshaler) && t.Implements(m.unmarshaler)
+}
+
 func (m *marshalling) embeddedIn(t reflect.Type) bool {
-	if t.Kind() == reflect.Struct {
-		for f := range t.Fields() {
-			if f.Anonymous && (m.implementedBy(f.Type) || m.implementedBy(reflect.PointerTo(f.Type))) {
-				return true
-			}
-		}
+	return Embeds(t, m.marshaler) && Embeds(t, m.unmarshaler)
+}
+
+// lastResort reports whether m serves t only if its fields cannot be carried. Other marshalling
+// comes first, since it may encrypt, or spell a number that means something else in another
+// build. These do neither, and their fields are exact, faster and in a fixed order.
+func (m *marshalling) lastResort(t reflect.Type) bool {
+	return m == jsonMarshalling || t == timeType ||
+		t.PkgPath() == "github.com/shopspring/decimal" || t.PkgPath() == "github.com/samber/mo"
+}
+
+// vouched reports whether p's own marshalling is known to keep the meaning of every value.
+// An entry that holds it is good whether or not its writer verified it.
+func (p *plan) vouched() bool {
+	switch p.t.PkgPath() + "." + p.t.Name() {
+	case "math/big.Int", "math/big.Rat", "net/netip.Addr", "net/netip.AddrPort", "net/netip.Prefix", "github.com/google/uuid.UUID":
+		return p.own != nil
 	}
 	return false
+}
+
+// planMarshalling puts a type's own marshalling before its form. The bytes are used, as one
+// binary, for a value that they give back exactly. Any other value is written in its form, boxed.
+func planMarshalling(p *plan) {
+	encodeForm, decodeForm, trusted := p.encode, p.decode, p.vouched() && Flat(p.t)
+	p.encode = func(e *encoder, v reflect.Value) error {
+		// A tree whose root has failed would be marshalled again at each level.
+		if !slices.Contains(e.distrusted, p) {
+			if data, err := p.own.exactBytes(e, v, trusted); err == nil {
+				return e.binary(data)
+			}
+		}
+		_ = e.EncodeArrayLen(1)
+		e.distrusted = append(e.distrusted, p)
+		err := encodeForm(e, v)
+		e.distrusted = e.distrusted[:len(e.distrusted)-1]
+		if errors.Is(err, errCyclic) || errors.Is(err, ErrLossy) && p.traits&closed != 0 {
+			return lossy("(%s) is changed or rejected by its own marshalling", p.t)
+		}
+		return err
+	}
+	p.decode = func(d *decoder, v reflect.Value) error {
+		if d.peek() == msgpcode.FixedArrayLow|1 {
+			_ = d.expectArray(1)
+			return decodeForm(d, v)
+		}
+		data, err := d.text()
+		if err != nil {
+			return err
+		}
+		err = p.own.unmarshal(v, []byte(data))
+		d.heapBytes += referenced(v, len(data), p.copyable)
+		return err
+	}
+}
+
+// exactBytes marshals v, and fails unless unmarshalling gives v back.
+func (m *marshalling) exactBytes(e *encoder, v reflect.Value, trusted bool) (data []byte, err error) {
+	defer recoverInto(&err)
+	if data, err = m.marshal(v); err != nil || trusted || e.reserve(len(data)) != nil {
+		return data, err // too many bytes are not worth verifying
+	}
+	back := reflect.New(v.Type()).Elem()
+	if err = m.unmarshal(back, append([]byte{}, data...)); err == nil && !new(comparison).same(v, back) {
+		err = ErrLossy
+	}
+	return data, err
 }

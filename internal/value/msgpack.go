@@ -2,56 +2,77 @@ package value
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"reflect"
 	"strings"
 	"sync"
+	"unsafe"
 
 	"github.com/vmihailenco/msgpack/v5"
-	"github.com/vmihailenco/msgpack/v5/msgpcode"
 )
 
-// maxDepth bounds nesting, so that neither a cyclic value nor a crafted payload
+// maxDepth bounds nesting, so that neither a long chain nor a crafted payload
 // can overflow the stack.
 const maxDepth = 10_000
 
 var (
-	errTooDeep   = fmt.Errorf("value is cyclic or nested more than %d deep", maxDepth)
+	errTooDeep   = fmt.Errorf("%w: it is nested more than %d deep", ErrTooLarge, maxDepth)
+	errCyclic    = errors.New("the value is cyclic")
 	errMalformed = errors.New("payload does not match the type")
 )
 
 // Msgpack takes the msgpack library's scalars and does its own walk over
 // types. The library's walk drops a time's offset, truncates integers, and
 // allocates whatever a length field declares.
-type Msgpack struct{}
+type Msgpack struct {
+	Rules []Rule
+	plans sync.Map // reflect.Type to *plan; only finished plans
+}
 
-func (Msgpack) planned() {}
+func (m *Msgpack) planFor(t reflect.Type) (*plan, error) {
+	if p, ok := m.plans.Load(t); ok {
+		return p.(*plan), nil
+	}
+	for _, rule := range m.Rules {
+		if err := rule.validate(); err != nil {
+			return nil, err
+		}
+	}
+	p := newPlans(m.Rules, t)[0]
+	if err := p.refusal(t.String(), map[*plan]bool{}); err != nil {
+		return nil, err
+	}
+	m.plans.Store(t, p)
+	return p, nil
+}
 
 // Check implements codec.Checker.
-func (Msgpack) Check(t reflect.Type) error {
-	_, err := planFor(t)
+func (m *Msgpack) Check(t reflect.Type) error {
+	_, err := m.planFor(t)
 	return err
 }
 
 // Marshal implements Codec.
-func (Msgpack) Marshal(ptr any) ([]byte, error) {
+func (m *Msgpack) Marshal(ptr any) ([]byte, error) {
 	v := reflect.ValueOf(ptr).Elem()
-	p, err := planFor(v.Type())
+	p, err := m.planFor(v.Type())
 	if err != nil {
 		return nil, err
 	}
-	payload, err := p.marshal(v)
+	payload, err := p.marshal(v, 0)
 	return []byte(payload), err
 }
 
 // Unmarshal implements Codec.
-func (Msgpack) Unmarshal(data []byte, ptr any) error {
+func (m *Msgpack) Unmarshal(data []byte, ptr any) error {
 	v := reflect.ValueOf(ptr).Elem()
-	p, err := planFor(v.Type())
+	p, err := m.planFor(v.Type())
 	if err == nil {
-		_, err = p.unmarshal(string(data), v)
+		_, err = p.unmarshal(string(data), v, false)
 	}
 	return err
 }
@@ -68,23 +89,31 @@ var decoders = sync.Pool{New: func() any {
 	return d
 }}
 
-func (p *plan) marshal(v reflect.Value) (payload string, err error) {
+func (p *plan) marshal(v reflect.Value, maxBytes int) (payload string, err error) {
 	e := encoders.Get().(*encoder)
 	e.buffer.Reset()
-	e.depth = 0
-	err = p.encode(e, v)
-	payload = e.buffer.String()
+	e.maxBytes, e.entries = cmp.Or(maxBytes, math.MaxInt), e.entries[:0]
+	if err = p.encode(e, v); err == nil {
+		err = e.reserve(0)
+	}
+	if err == nil {
+		payload = e.buffer.String()
+	}
 	if e.buffer.Cap() <= 64<<10 { // or one huge value would stay in the pool for good
 		encoders.Put(e)
+	}
+	if err != nil {
+		err = within(p.t.String(), err)
 	}
 	return payload, err
 }
 
-// unmarshal also returns an estimate of the heap bytes that v then refers to.
-func (p *plan) unmarshal(payload string, v reflect.Value) (heapBytes int64, err error) {
+// unmarshal also returns an estimate of the heap bytes that v then refers to. With
+// freezes, v is fit only to be copied.
+func (p *plan) unmarshal(payload string, v reflect.Value, freezes bool) (heapBytes int64, err error) {
 	d := decoders.Get().(*decoder)
 	d.reader.Reset(payload)
-	d.payload, d.unspent = payload, len(payload)
+	d.payload, d.unspent, d.freezes = payload, len(payload), freezes
 	if err = p.decode(d, v); err == nil && d.reader.Len() > 0 {
 		err = errMalformed
 	}
@@ -94,19 +123,78 @@ func (p *plan) unmarshal(payload string, v reflect.Value) (heapBytes int64, err 
 	return heapBytes, err
 }
 
+// An encoder's writes go to memory, and cannot fail.
 type encoder struct {
 	*msgpack.Encoder
-	buffer bytes.Buffer // what Encoder writes
-	depth  int
+	buffer   bytes.Buffer // what Encoder writes
+	maxBytes int
+	depth    int
+
+	followed   int    // how many references lead to the value in hand
+	checkpoint target // of the last of them whose ordinal is a power of two
+
+	inKey      bool    // a map's key is being written
+	entries    []span  // of the maps that are being written, outermost first
+	scratch    []byte  // for sortEntries
+	distrusted []*plan // the enclosing types whose own marshalling has just failed
+}
+
+// reserve must precede the writing of n bytes, if they can be many.
+func (e *encoder) reserve(n int) error {
+	if n > e.maxBytes-e.buffer.Len() {
+		return ErrTooLarge
+	}
+	return nil
+}
+
+func (e *encoder) binary(data []byte) error {
+	if err := e.reserve(len(data)); err != nil {
+		return err
+	}
+	_ = e.EncodeBytesLen(len(data))
+	_, err := e.buffer.Write(data)
+	return err
 }
 
 // nested encodes a value that was reached through a reference.
 func (e *encoder) nested(p *plan, v reflect.Value) error {
-	if e.depth++; e.depth > maxDepth {
+	if e.depth >= maxDepth {
 		return errTooDeep
 	}
+	if err := e.reserve(0); err != nil {
+		return err
+	}
+	e.depth++
 	err := p.encode(e, v)
 	e.depth--
+	return err
+}
+
+// A target identifies what a pointer, slice or map refers to.
+type target struct {
+	plan    *plan
+	address unsafe.Pointer
+	len     int
+}
+
+// follow encodes the reference v, unless it is inside itself. This is Brent's
+// algorithm: it finds a cycle within three laps, and keeps no set.
+func (e *encoder) follow(p *plan, v reflect.Value, encode func(*encoder, reflect.Value) error) error {
+	if v.Kind() == reflect.Interface {
+		return encode(e, v)
+	}
+	here, outer := target{plan: p, address: v.UnsafePointer()}, e.checkpoint
+	if v.Kind() == reflect.Slice {
+		here.len = v.Len()
+	}
+	if here == outer {
+		return errCyclic
+	}
+	if e.followed++; e.followed&(e.followed-1) == 0 {
+		e.checkpoint = here
+	}
+	err := encode(e, v)
+	e.followed, e.checkpoint = e.followed-1, outer
 	return err
 }
 
@@ -115,6 +203,7 @@ type decoder struct {
 	reader  strings.Reader // what Decoder reads, unbuffered
 	payload string
 	depth   int
+	freezes bool // parts that cannot be copied are left frozen
 	// unspent is the payload's length, less the fewest bytes that the elements
 	// allocated so far can take. It keeps allocation in proportion to the input.
 	unspent   int
@@ -126,9 +215,10 @@ type decoder struct {
 
 // nested decodes a value that is reached through a reference.
 func (d *decoder) nested(p *plan, v reflect.Value) error {
-	if d.depth++; d.depth > maxDepth {
-		return errTooDeep
+	if d.depth >= maxDepth {
+		return errMalformed
 	}
+	d.depth++
 	err := p.decode(d, v)
 	d.depth--
 	return err
@@ -143,10 +233,12 @@ func (d *decoder) spend(n, width int) error {
 	return nil
 }
 
-// skipNil consumes a nil, if one comes next.
-func (d *decoder) skipNil() bool {
-	rest := d.rest()
-	return rest != "" && rest[0] == msgpcode.Nil && d.DecodeNil() == nil
+// peek returns the next byte, or at the end one that msgpack never uses.
+func (d *decoder) peek() byte {
+	if rest := d.rest(); rest != "" {
+		return rest[0]
+	}
+	return 0xc1
 }
 
 // text reads a string or binary as a part of the payload. Copy it to keep it.

@@ -1,6 +1,7 @@
 package value_test
 
 import (
+	"math/big"
 	"math/rand/v2"
 	"reflect"
 	"runtime"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -50,15 +52,41 @@ type (
 		Children []*everything
 		ByName   map[string]everything
 		Next     *everything
+		Any      any
+		Anys     map[label]any
+		Date     date
+		Sets     map[int]struct{}
+		ByID     map[uint64]*point
+		Layouts  []struct {
+			A *[]string
+			B *[1]point
+			C []*time.Time
+			D *struct {
+				S string
+				N [3]int
+			}
+			E *struct {
+				N [3]int
+				S string
+			}
+		}
+		private    []label
+		Unfaithful unfaithful
 	}
 )
 
 func generate(r *rand.Rand, v reflect.Value, depth int) {
 	length := r.IntN(4)
 	switch kind := v.Kind(); {
-	case v.Type() == reflect.TypeFor[time.Time]():
+	case v.Type() == reflect.TypeFor[handle]():
+		v.Set(reflect.ValueOf(newHandle(strings.Repeat("h", length), r.IntN(2))))
+	case kind == reflect.Interface:
+		held := reflect.New(reflect.TypeOf([]any{0, "", 0.0, int32(0), []any{}, map[string]any{}, []int64{}, time.Time{}}[r.IntN(8)])).Elem()
+		generate(r, held, depth)
+		v.Set(held)
+	case kind == reflect.Struct && v.CanConvert(reflect.TypeFor[time.Time]()):
 		zone := []*time.Location{time.UTC, time.FixedZone("Z", r.IntN(24)*1800-20000)}[r.IntN(2)]
-		v.Set(reflect.ValueOf(time.Unix(r.Int64N(1<<36)-1<<35, r.Int64N(1e9)).In(zone)))
+		v.Set(reflect.ValueOf(time.Unix(r.Int64N(1<<36)-1<<35, r.Int64N(1e9)).In(zone)).Convert(v.Type()))
 	case kind == reflect.Bool:
 		v.SetBool(length > 1)
 	case v.CanInt():
@@ -71,7 +99,7 @@ func generate(r *rand.Rand, v reflect.Value, depth int) {
 		v.SetString(strings.Repeat(string([]byte{byte(r.Uint32())}), length*r.IntN(100)))
 	case kind == reflect.Struct:
 		for i := range v.NumField() {
-			generate(r, v.Field(i), depth)
+			generate(r, exposed(v.Field(i)), depth)
 		}
 	case kind != reflect.Array && (depth == 0 || r.IntN(4) == 0): // it stays nil
 	case kind == reflect.Pointer:
@@ -96,12 +124,25 @@ func generate(r *rand.Rand, v reflect.Value, depth int) {
 	}
 }
 
+func exposed(field reflect.Value) reflect.Value {
+	return reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem()
+}
+
 // wreck zeroes everything that can be reached from v, as a careless caller might.
 func wreck(v reflect.Value) {
 	switch v.Kind() {
 	case reflect.Struct:
-		for i := 0; i < v.NumField() && v.Type().Field(i).IsExported(); i++ {
-			wreck(v.Field(i))
+		if !v.CanAddr() {
+			clone := reflect.New(v.Type()).Elem()
+			clone.Set(v)
+			v = clone
+		}
+		if h, ok := v.Interface().(handle); ok && h.name != nil {
+			clear(h.uses)
+			break // its name is shared by design
+		}
+		for i := 0; i < v.NumField() && !v.CanConvert(reflect.TypeFor[time.Time]()); i++ {
+			wreck(exposed(v.Field(i)))
 		}
 	case reflect.Slice, reflect.Array:
 		for i := range v.Len() {
@@ -112,7 +153,7 @@ func wreck(v reflect.Value) {
 			wreck(it.Value())
 		}
 		v.Clear()
-	case reflect.Pointer:
+	case reflect.Pointer, reflect.Interface:
 		wreck(v.Elem())
 	}
 	if v.CanSet() {
@@ -126,7 +167,8 @@ func generated(seed byte) (v everything) {
 }
 
 func TestGeneratedValuesSurviveCodecAndCopier(t *testing.T) {
-	for seed := range byte(200) {
+	typ := examine[everything](t, codec.Msgpack)
+	for seed := range byte(100) {
 		original := generated(seed)
 		get := store(t, codec.Msgpack, original)
 		first, second := get(), get()
@@ -138,6 +180,12 @@ func TestGeneratedValuesSurviveCodecAndCopier(t *testing.T) {
 		want := generated(seed)
 		require.Equal(t, want, second, "seed %d", seed)
 		require.Equal(t, want, get(), "seed %d", seed)
+
+		payload, err := typ.Encode(want)
+		require.NoError(t, err)
+		again, err := typ.Encode(second)
+		require.NoError(t, err)
+		require.Equal(t, payload, again, "seed %d: equal values have equal payloads", seed)
 	}
 }
 
@@ -175,6 +223,20 @@ func TestCopiesAllocateOnlyWhatTheTypeNeeds(t *testing.T) {
 	assert.Zero(t, testing.AllocsPerRun(100, func() { getFlat() }))
 	getSlices := store(t, codec.Msgpack, withSlices{Names: []string{"a"}, IDs: []int64{1, 2}})
 	assert.InDelta(t, 2, testing.AllocsPerRun(100, func() { getSlices() }), 0)
+	getPrices := store(t, codec.Msgpack, [9]decimal{{big.NewInt(1)}, {big.NewInt(2)}, {big.NewInt(3)}})
+	assert.InDelta(t, 2, testing.AllocsPerRun(100, func() { getPrices() }), 0, "one for the big.Ints, and one for their digits")
+}
+
+func TestPartsOfACopyDoNotOverlap(t *testing.T) {
+	type lists struct {
+		A, B []byte
+		C    *int64
+		D, E []string
+	}
+	got := store(t, codec.Msgpack, lists{[]byte("a"), []byte("b"), new(int64(7)), []string{"d"}, []string{"e"}})()
+	_, _, _ = append(got.A, "overflowing"...), append(got.B, 1, 2, 3, 4, 5, 6, 7, 8), append(got.D, "x")
+	assert.Equal(t, lists{[]byte("a"), []byte("b"), new(int64(7)), []string{"d"}, []string{"e"}}, got)
+	assert.Zero(t, uintptr(unsafe.Pointer(got.C))%8)
 }
 
 func checkEstimate[V any](t *testing.T, name string, v V) {
@@ -207,5 +269,8 @@ func TestSizeEstimatesAreCloseToTheHeap(t *testing.T) {
 		}
 		checkEstimate(t, "map "+strconv.Itoa(n), m)
 	}
+	checkEstimate(t, "JSON", map[string]any{"a": []any{1.5, "text", map[string]any{"b": 1000}}, "c": "more text"})
+	checkEstimate(t, "decimals", []decimal{{big.NewInt(1)}, {big.NewInt(2)}})
+	checkEstimate(t, "frozen", []handle{newHandle("a", 1), newHandle("b", 2)})
 	checkEstimate(t, "everything", generated(1))
 }

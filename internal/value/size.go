@@ -20,13 +20,13 @@ func Allocated(n int) int64 {
 }
 
 // Referenced estimates the heap bytes that *v refers to, beyond its own size.
-func Referenced[T any](v *T) int64 { return referenced(reflect.ValueOf(v).Elem(), 0) }
+func Referenced[T any](v *T) int64 { return referenced(reflect.ValueOf(v).Elem(), 0, false) }
 
-// referenced measures a value that someone else has decoded. It does not follow private
-// pointers, which may lead to what the whole process shares, nor far more references
-// than the encoded bytes can account for, which would be a cycle.
-func referenced(v reflect.Value, encodedBytes int) int64 {
-	m := measurer{allowance: 64 + encodedBytes}
+// referenced measures a value that someone else has decoded. Unless its type is copyable, it
+// does not follow private pointers, which may lead to what the whole process shares, nor far
+// more references than the encoded bytes can account for, which would be a cycle.
+func referenced(v reflect.Value, encodedBytes int, copyable bool) int64 {
+	m := measurer{allowance: 64 + encodedBytes, copyable: copyable}
 	if m.add(v, 0); m.partial {
 		return m.size + 2*int64(encodedBytes) // for the parts that it could not see
 	}
@@ -36,6 +36,7 @@ func referenced(v reflect.Value, encodedBytes int) int64 {
 type measurer struct {
 	size      int64
 	partial   bool
+	copyable  bool
 	allowance int // references that may still be followed
 }
 
@@ -43,7 +44,7 @@ func (m *measurer) add(v reflect.Value, depth int) {
 	if kind := v.Kind(); kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Map {
 		m.allowance--
 	}
-	if depth > maxDepth || m.allowance < 0 {
+	if depth > maxDepth || m.allowance < 0 && !m.copyable {
 		m.partial = true
 		return
 	}
@@ -73,7 +74,7 @@ func (m *measurer) add(v reflect.Value, depth int) {
 func (m *measurer) follow(v reflect.Value, depth int) {
 	switch {
 	case v.IsNil():
-	case !v.CanInterface():
+	case !v.CanInterface() && !m.copyable:
 		m.partial = true
 	case v.Kind() == reflect.Map:
 		m.size += mapSize(v.Type(), v.Len())

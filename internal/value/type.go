@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"strings"
 	"unsafe"
 )
 
@@ -16,96 +15,123 @@ var (
 	ErrTooLarge = errors.New("the value is too large to store")
 )
 
+// ErrForeign is Decode's error for a payload that is sound, but from which this process cannot
+// rebuild the value that its writer had.
+var ErrForeign = errors.New("the value cannot be rebuilt here")
+
 // Codec is codec.Codec.
 type Codec interface {
 	Marshal(ptr any) ([]byte, error)
 	Unmarshal(data []byte, ptr any) error
 }
 
-// Type is what a cache needs to know about V, worked out once.
-type Type[V any] struct {
-	codec       Codec
-	plan        *plan // set if codec is Msgpack, which then needs no copies as []byte
-	fingerprint uint64
-
-	// At most one of these is set. With neither, assignment is a safe copy.
-	copier  *copier // prepared for V
-	decodes bool    // V holds references that only its codec can rebuild
+func check(c Codec, t reflect.Type) error {
+	if checker, ok := c.(interface{ Check(reflect.Type) error }); ok {
+		return checker.Check(t)
+	}
+	return nil
 }
 
 // Options says how a cache treats its values.
 type Options struct {
-	Codec   Codec
-	Version int  // goes into the fingerprint
-	NoCopy  bool // callers share the stored value
-	// KeyShape goes into the fingerprint, unless it is empty.
-	KeyShape string
-	// MaxBytes bounds a payload, unless it is zero.
-	MaxBytes int
+	Codec    Codec
+	Version  int    // goes into the fingerprint
+	KeyShape string // goes into the fingerprint, unless it is empty
+	NoCopy   bool   // callers share the stored value
+	MaxBytes int    // bounds a payload, unless it is zero
+}
+
+// Type is what a cache needs to know about V, worked out once.
+type Type[V any] struct {
+	codec       Codec
+	maxBytes    int
+	fingerprint uint64
+
+	plan     *plan    // set if codec is Msgpack, which then needs no copies as []byte
+	copyable bool     // see plan.copyable
+	copier   *copier  // nil if assignment is all the copying that V needs
+	thaws    bool     // a copy may run someone else's decoder
+	whole    *freezer // set if V is stored frozen, since only another codec can rebuild it
 }
 
 // Examine prepares for values of type V, or says why the codec cannot carry them.
 func Examine[V any](o Options) (*Type[V], error) {
 	rt := reflect.TypeFor[V]()
-	if checker, ok := o.Codec.(interface{ Check(reflect.Type) error }); ok {
-		if err := checker.Check(rt); err != nil {
-			return nil, err
-		}
+	if err := check(o.Codec, rt); err != nil {
+		return nil, err
 	}
-	t := &Type[V]{codec: o.Codec, fingerprint: fingerprint(rt, o)}
-	if _, ok := o.Codec.(interface{ planned() }); ok {
-		t.plan, _ = planFor(rt) // Check has passed
+	t := &Type[V]{codec: o.Codec, maxBytes: o.MaxBytes}
+	var p *plan
+	if m, ok := o.Codec.(interface {
+		planFor(reflect.Type) (*plan, error)
+	}); ok {
+		p, _ = m.planFor(rt) // the check has passed
+		t.plan = p
+	} else {
+		p = newPlans(nil, rt)[0]
 	}
-	if !o.NoCopy && !Flat(rt) {
-		t.copier = newCopier(rt, t.plan == nil)
-		t.decodes = t.copier == nil
+	t.fingerprint, t.copyable = fingerprint(rt, t.plan, o), p.copyable
+	switch {
+	case o.NoCopy || Flat(rt):
+	case t.plan != nil || p.copyable:
+		t.copier, t.thaws = newCopier(p), p.traits&freezes != 0
+	default:
+		t.whole = newFreezer(rt, t.unmarshal)
+		t.copier, t.thaws = &copier{frozen: []frozenPart{{0, t.whole}}}, true
 	}
 	return t, nil
 }
 
-// Fingerprint identifies V's field names and types, the codec and the version.
+// Fingerprint identifies V's field names and types, the codec, the version and the key's shape.
 func (t *Type[V]) Fingerprint() uint64 { return t.fingerprint }
 
-// Encode returns the payload for v.
+// Encode returns the payload for v. Equal values have equal payloads, unless someone
+// else's marshalling says otherwise.
 func (t *Type[V]) Encode(v V) (payload string, err error) {
 	defer recoverInto(&err)
 	if t.plan != nil {
-		return t.plan.marshal(reflect.ValueOf(&v).Elem())
+		return t.plan.marshal(reflect.ValueOf(&v).Elem(), t.maxBytes)
 	}
 	data, err := t.codec.Marshal(&v)
+	if err == nil && t.maxBytes > 0 && len(data) > t.maxBytes {
+		return "", ErrTooLarge
+	}
 	return string(data), err
 }
 
 // Stored is a decoded value that callers get copies of. It is never changed.
 type Stored[V any] struct {
-	value   V       // zero if the Type decodes each copy
-	payload *string // nil unless it does
+	value V // parts of it may be frozen, unless the Type Shares
 }
 
-// Shared returns s's value itself, for a Type that Shares.
+// Shared returns s's value itself. Only a Type that Shares may call it.
 func (s *Stored[V]) Shared() *V { return &s.value }
 
 // Shares reports whether assigning a stored value is all the copying that it needs.
-func (t *Type[V]) Shares() bool { return t.copier == nil && !t.decodes }
+func (t *Type[V]) Shares() bool { return t.copier == nil }
 
 // Decode fills the zero Stored s from a payload, and returns an estimate of the
 // heap bytes that s then refers to.
 func (t *Type[V]) Decode(payload string, s *Stored[V]) (heapBytes int64, err error) {
-	if t.decodes {
-		s.payload = new(strings.Clone(payload))
-		_, err := t.decode(payload)
-		return Allocated(len(payload)) + int64(unsafe.Sizeof(payload)), err
+	defer recoverInto(&err)
+	v := reflect.ValueOf(&s.value).Elem()
+	if t.plan != nil {
+		return t.plan.unmarshal(payload, v, t.thaws)
 	}
-	if heapBytes, err = t.unmarshal(payload, &s.value); err == nil && t.plan == nil {
-		heapBytes = referenced(reflect.ValueOf(&s.value).Elem(), len(payload))
+	if err = t.unmarshal(payload, v); t.whole != nil {
+		return t.whole.freeze(v, payload), err
 	}
-	return heapBytes, err
+	return referenced(v, len(payload), t.copyable), err
+}
+
+func (t *Type[V]) unmarshal(payload string, into reflect.Value) error {
+	return t.codec.Unmarshal([]byte(payload), into.Addr().Interface())
 }
 
 // Copy returns s's value, in a form that its receiver may change.
 func (t *Type[V]) Copy(s *Stored[V]) (v V, err error) {
-	if t.decodes {
-		return t.decode(*s.payload)
+	if t.thaws {
+		return t.thawedCopy(s)
 	}
 	v = s.value
 	if t.copier != nil {
@@ -114,19 +140,12 @@ func (t *Type[V]) Copy(s *Stored[V]) (v V, err error) {
 	return v, nil
 }
 
-func (t *Type[V]) decode(payload string) (V, error) {
-	var v V
-	_, err := t.unmarshal(payload, &v)
-	return v, err
-}
-
-// unmarshal counts heap bytes only if the Type has a plan.
-func (t *Type[V]) unmarshal(payload string, v *V) (heapBytes int64, err error) {
+func (t *Type[V]) thawedCopy(s *Stored[V]) (_ V, err error) {
 	defer recoverInto(&err)
-	if t.plan != nil {
-		return t.plan.unmarshal(payload, reflect.ValueOf(v).Elem())
-	}
-	return 0, t.codec.Unmarshal([]byte(payload), v)
+	v := s.value
+	t.copier.detach(unsafe.Pointer(&v))
+	t.copier.thaw(unsafe.Pointer(&v))
+	return v, nil
 }
 
 func recoverInto(err *error) {

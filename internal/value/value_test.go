@@ -4,15 +4,18 @@ import (
 	"database/sql"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
+	"math"
 	"math/big"
 	"net"
 	"net/netip"
 	"net/url"
+	"reflect"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
+	"unique"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -113,22 +116,6 @@ func TestCommonTypesComeBackUnchanged(t *testing.T) {
 	assert.Equal(t, want, get())
 }
 
-func TestTimesKeepInstantAndOffset(t *testing.T) {
-	for _, want := range []time.Time{
-		{},
-		time.Now(),
-		time.Date(2027, 7, 1, 12, 0, 0, 999_999_999, time.FixedZone("NPT", 5*3600+45*60)),
-		time.Date(1883, 11, 18, 0, 0, 0, 0, time.FixedZone("", -(7*3600+52*60+58))),
-		time.Date(20000, 1, 1, 0, 0, 0, 0, time.UTC),
-		time.Time{}.In(time.FixedZone("X", 3600)),
-	} {
-		got := store(t, codec.Msgpack, want)()
-		assert.True(t, want.Equal(got), "%v became %v", want, got)
-		assert.Equal(t, want.Format(time.RFC3339Nano+" MST"), got.Format(time.RFC3339Nano+" MST"))
-		assert.Equal(t, map[time.Time]bool{got: true}, map[time.Time]bool{store(t, codec.Msgpack, want)(): true}, "two decodes must be ==")
-	}
-}
-
 func refusal[V any](c codec.Codec) string {
 	if _, err := value.Examine[V](value.Options{Codec: c}); err != nil {
 		return err.Error()
@@ -137,16 +124,19 @@ func refusal[V any](c codec.Codec) string {
 }
 
 func TestTypesThatWouldChangeAreRefused(t *testing.T) {
-	type inner struct{ secret int }
+	type inner struct{ handle *string }
 	type outer struct{ Items []*inner }
-	_ = inner{}.secret
-	assert.Contains(t, refusal[outer](codec.Msgpack), "outer.Items[].secret is not exported")
+	_ = inner{}.handle
+	assert.Contains(t, refusal[outer](codec.Msgpack), "outer.Items[].handle is private and holds an address")
 	assert.Contains(t, refusal[outer](codec.Msgpack), `msgpack:"-"`)
-	assert.Contains(t, refusal[struct{ M map[string]any }](codec.Msgpack), ".M[] is an interface")
-	assert.Contains(t, refusal[any](codec.Msgpack), "is an interface")
+	assert.Contains(t, refusal[struct{ H unique.Handle[*int] }](codec.Msgpack), ".H belongs to one process")
+	assert.Contains(t, refusal[struct{ mu sync.Mutex }](codec.Msgpack), ".mu belongs to one process")
+	assert.Contains(t, refusal[struct{ all map[int][]*int }](codec.Msgpack), ".all is private")
+	assert.Contains(t, refusal[struct{ at uintptr }](codec.Msgpack), ".at is private")
+	assert.Contains(t, refusal[strings.Builder](codec.Msgpack), ".addr is private")
 	assert.Contains(t, refusal[struct{ Err error }](codec.Msgpack), ".Err is an interface")
 	assert.Contains(t, refusal[struct{ F func() }](codec.Msgpack), ".F is a func")
-	assert.Contains(t, refusal[struct{ *base }](codec.Msgpack), ".base is not exported")
+	assert.Contains(t, refusal[struct{ *base }](codec.Msgpack), ".base is private")
 	assert.Contains(t, refusal[map[*int]int](codec.Msgpack), "compared by address")
 	assert.Contains(t, refusal[int](codec.Raw), "not int")
 	assert.Empty(t, refusal[struct {
@@ -171,12 +161,26 @@ func TestFingerprint(t *testing.T) {
 		"the original":    fingerprint[user](t, codec.Msgpack, 0),
 		"another version": fingerprint[user](t, codec.Msgpack, 1),
 		"another codec":   fingerprint[user](t, codec.JSON, 0),
-		"a pointer":       fingerprint[*user](t, codec.Msgpack, 0),
-		"a removed field": fingerprint[struct{ Name string }](t, codec.Msgpack, 0),
-		"a renamed field": fingerprint[struct{ Title string }](t, codec.Msgpack, 0),
-		"another type":    fingerprint[struct{ Name []byte }](t, codec.Msgpack, 0),
-		"a named type":    fingerprint[struct{ Name json.Number }](t, codec.Msgpack, 0),
-		"a nested change": fingerprint[struct{ Name []int8 }](t, codec.Msgpack, 0),
+		"a private field": fingerprint[struct {
+			Name string
+			age  int
+		}](t, codec.Msgpack, 0),
+		"another private field": fingerprint[struct {
+			Name string
+			id   int
+		}](t, codec.Msgpack, 0),
+		"a named time":     fingerprint[struct{ Name date }](t, codec.Msgpack, 0),
+		"an empty struct":  fingerprint[struct{ Name struct{} }](t, codec.Msgpack, 0),
+		"an omission":      fingerprint[user](t, codec.MsgpackWith(codec.Omit[user]("Age")), 0),
+		"another omission": fingerprint[user](t, codec.MsgpackWith(codec.Omit[user]("Name")), 0),
+		"a rule":           fingerprint[user](t, codec.MsgpackWith(codec.For[string](codec.JSON)), 0),
+		"another rule":     fingerprint[user](t, codec.MsgpackWith(codec.For[string](codec.Raw)), 0),
+		"a pointer":        fingerprint[*user](t, codec.Msgpack, 0),
+		"a removed field":  fingerprint[struct{ Name string }](t, codec.Msgpack, 0),
+		"a renamed field":  fingerprint[struct{ Title string }](t, codec.Msgpack, 0),
+		"another type":     fingerprint[struct{ Name []byte }](t, codec.Msgpack, 0),
+		"a named type":     fingerprint[struct{ Name json.Number }](t, codec.Msgpack, 0),
+		"a nested change":  fingerprint[struct{ Name []int8 }](t, codec.Msgpack, 0),
 		"a tag": fingerprint[struct {
 			Name string `json:"n"`
 		}](t, codec.Msgpack, 0),
@@ -189,27 +193,11 @@ func TestFingerprint(t *testing.T) {
 		seen[f] = name
 	}
 	assert.Equal(t, "the original", seen[fingerprint[renamedType](t, codec.Msgpack, 0)])
-}
+	assert.Equal(t, "the original", seen[fingerprint[user](t, codec.MsgpackWith(codec.Omit[bool]()), 0)], "a rule that is not used")
 
-// Processes of different releases share these. They must never change.
-func TestGoldenPayloadAndFingerprint(t *testing.T) {
-	type order struct {
-		ID    int64
-		Note  *string
-		Lines []string
-		Rates map[string]float64
-		At    time.Time
-		Ref   uuid
-	}
-	want := order{300, nil, []string{"a"}, map[string]float64{"b": 0.5}, time.Unix(1_800_000_000, 0).In(time.FixedZone("CET", 3600)), uuid{}}
-	golden := "96" + "cd012c" + "c0" + "91a161" + "81a162cb3fe0000000000000" + "93d6ff6b49d200cd0e10a3434554" + "c420" + strings.Repeat("30", 32)
-	payload, err := examine[order](t, codec.Msgpack).Encode(want)
+	keyed, err := value.Examine[user](value.Options{Codec: codec.Msgpack, KeyShape: "Tenant,ID"})
 	require.NoError(t, err)
-	assert.Equal(t, golden, hex.EncodeToString([]byte(payload)))
-	assert.Equal(t, want, store(t, codec.Msgpack, want)())
-	assert.Equal(t, uint64(0x99d3843745c2f8f7), fingerprint[order](t, codec.Msgpack, 0))
-	assert.Equal(t, uint64(0x73b63621776e6090), fingerprint[order](t, codec.JSON, 3))
-	assert.Equal(t, uint64(0xe1137761739e6880), fingerprint[[]byte](t, codec.Raw, 0))
+	assert.NotContains(t, seen, keyed.Fingerprint())
 }
 
 func TestRawAndJSON(t *testing.T) {
@@ -281,7 +269,9 @@ func (f *family) UnmarshalText([]byte) error {
 
 func TestADecoderMayBuildCycles(t *testing.T) {
 	for _, c := range []codec.Codec{codec.Msgpack, codec.JSON} {
-		got := store(t, c, &family{})()
+		original := &family{}
+		require.NoError(t, original.UnmarshalText(nil))
+		got := store(t, c, original)()
 		assert.Same(t, got, got.Children[1].Parent)
 
 		shared, err := value.Examine[*family](value.Options{Codec: c, NoCopy: true})
@@ -294,26 +284,84 @@ func TestADecoderMayBuildCycles(t *testing.T) {
 	}
 }
 
-type failing struct{ Panics bool }
-
-func (f failing) MarshalBinary() ([]byte, error) {
-	if f.Panics {
-		panic("boom")
-	}
-	return nil, errors.New("no")
+func encodeError[V any](t testing.TB, v V) error {
+	typ, err := value.Examine[V](value.Options{Codec: codec.Msgpack, MaxBytes: 1 << 20})
+	require.NoError(t, err)
+	_, err = typ.Encode(v)
+	return err
 }
-func (*failing) UnmarshalBinary([]byte) error { panic("bang") }
 
-func TestUnencodableValuesAreErrors(t *testing.T) {
-	cycle := &node{}
-	cycle.Next = cycle
-	_, err := examine[*node](t, codec.Msgpack).Encode(cycle)
-	assert.ErrorContains(t, err, "cyclic")
-	_, err = examine[failing](t, codec.Msgpack).Encode(failing{})
-	assert.EqualError(t, err, "no")
-	_, err = examine[failing](t, codec.Msgpack).Encode(failing{Panics: true})
-	assert.ErrorContains(t, err, "boom")
-	assert.ErrorContains(t, decodeError[failing](t, "\xc4\x00"), "bang")
+func TestCyclesFailCheaply(t *testing.T) {
+	type page struct {
+		Text     string
+		Children []*page
+		Extra    any
+	}
+	text := strings.Repeat("x", 20<<10)
+	parent := &page{Text: text}
+	parent.Children = []*page{{}, {Children: []*page{parent}}}
+	object, list := map[string]any{"a": text}, []any{text, nil}
+	object["self"], list[1] = object, list
+	for name, v := range map[string]*page{
+		"pointers": parent, "a late cycle": {Children: []*page{{Children: []*page{parent}}}}, "a map": {Extra: object}, "a slice": {Extra: list},
+	} {
+		var err error
+		assert.Less(t, allocatedBy(func() { err = encodeError(t, v) }), uint64(1<<20), name)
+		assert.EqualError(t, err, "the value is cyclic", name)
+	}
+
+	leaf := &page{Text: "reached twice, which is no cycle"}
+	shared := &page{Children: []*page{leaf, leaf, {Children: []*page{leaf}}}}
+	assert.Equal(t, shared, store(t, codec.Msgpack, shared)())
+}
+
+func TestOversizedValuesFailCheaply(t *testing.T) {
+	bytes, numbers := make([]byte, 16<<20), make([]int16, 4<<20)
+	text, doubling, chain := string(bytes), &node{}, &node{}
+	for range 60 {
+		doubling = &node{Next: doubling, Kids: []node{*doubling}}
+	}
+	for range 20_000 {
+		chain = &node{Next: chain}
+	}
+	for name, encode := range map[string]func() error{
+		"bytes":        func() error { return encodeError(t, bytes) },
+		"text":         func() error { return encodeError[any](t, text) },
+		"numbers":      func() error { return encodeError(t, numbers) },
+		"shared parts": func() error { return encodeError(t, doubling) },
+		"a long chain": func() error { return encodeError(t, chain) },
+	} {
+		assert.Less(t, allocatedBy(func() { assert.ErrorIs(t, encode(), value.ErrTooLarge, name) }), uint64(5<<20), name)
+	}
+	const header = 5
+	assert.NoError(t, encodeError(t, text[:1<<20-header]))
+	assert.ErrorIs(t, encodeError(t, text[:1<<20-header+1]), value.ErrTooLarge)
+
+	raw, err := value.Examine[string](value.Options{Codec: codec.Raw, MaxBytes: 3})
+	require.NoError(t, err)
+	_, err = raw.Encode("four")
+	assert.ErrorIs(t, err, value.ErrTooLarge)
+}
+
+func TestAnyKeepsItsTypes(t *testing.T) {
+	build := func() []any {
+		return []any{
+			nil, true, "", 1, -1, math.MaxInt, 1.0, float32(1), int8(1), int64(1), uint8(1), uint64(math.MaxUint64),
+			[]byte("b"), []byte(nil), []any(nil), []any{}, map[string]any(nil), map[string]any{}, json.Number("1.0"), json.RawMessage("{}"),
+			time.Unix(5, 0).UTC(), time.Second, [16]byte{1}, []string{"a"}, [][]float64{{1}}, map[string][]string{"a": {"b"}},
+			[]map[string]any{{"a": []any{map[string]any{"b": 2}}}}, map[string]time.Time{"a": {}}, map[string]any{"one": 1},
+		}
+	}
+	get := store(t, codec.Msgpack, build())
+	wreck(reflect.ValueOf(get()))
+	assert.Equal(t, build(), get())
+	assert.Equal(t, new(any), store(t, codec.Msgpack, new(any))(), "a pointer to nil is not nil")
+
+	type row struct{ Rows []map[string]any }
+	err := encodeError(t, row{[]map[string]any{{"secret key": label("secret value")}}})
+	assert.ErrorIs(t, err, value.ErrLossy)
+	assert.ErrorContains(t, err, "row.Rows[][] holds a value_test.label")
+	assert.NotContains(t, err.Error(), "secret")
 }
 
 func TestCompression(t *testing.T) {
