@@ -28,7 +28,7 @@ type config struct{ log func(...any) }
 func ExampleMsgpackWith() {
 	users := codec.MsgpackWith(
 		codec.As((*time.Location).String, time.LoadLocation), // store its name
-		codec.Omit[User]("config"),                           // a private field with a connection in it
+		codec.Omit[config](),                                 // it holds a connection
 	)
 
 	data, err := users.Marshal(&User{config: config{log.Print}, Name: "Ann", Zone: time.UTC})
