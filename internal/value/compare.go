@@ -24,7 +24,7 @@ func (c *comparison) same(a, b reflect.Value) bool {
 		return sameTime(*timeIn(a), *timeIn(b))
 	case t.Kind() == reflect.Struct:
 		for i := range t.NumField() {
-			if !leftOut(t.Field(i)) && !c.same(fieldOf(a, i), fieldOf(b, i)) {
+			if !leftOut(t.Field(i)) && !c.same(exposed(a.Field(i)), exposed(b.Field(i))) {
 				return false
 			}
 		}

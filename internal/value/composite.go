@@ -16,10 +16,10 @@ func planStruct(p *plan) {
 		p.width += f.width
 	}
 	p.encode = func(e *encoder, v reflect.Value) error {
-		_ = e.EncodeArrayLen(len(fields))
+		e.array(len(fields))
 		for i := range fields {
 			f := &fields[i]
-			if err := f.encode(e, fieldOf(v, f.index)); err != nil {
+			if err := f.encode(e, exposed(v.Field(f.index))); err != nil {
 				return within(f.step, err)
 			}
 		}
@@ -28,18 +28,21 @@ func planStruct(p *plan) {
 	p.decode = func(d *decoder, v reflect.Value) error {
 		err := d.expectArray(len(fields))
 		for i := 0; i < len(fields) && err == nil; i++ {
-			err = fields[i].decode(d, fieldOf(v, fields[i].index))
+			err = fields[i].decode(d, exposed(v.Field(fields[i].index)))
 		}
 		return err
 	}
 }
 
-// fieldOf returns a field of an addressable struct, as settable even if it is private.
-func fieldOf(v reflect.Value, index int) reflect.Value {
-	f := v.Field(index)
-	if f.CanSet() {
-		return f
+// exposed returns an addressable field as settable, even if it is private.
+func exposed(f reflect.Value) reflect.Value {
+	if !f.CanSet() {
+		f = unsealed(f) // out of line, so that the usual case is inlined
 	}
+	return f
+}
+
+func unsealed(f reflect.Value) reflect.Value {
 	return reflect.NewAt(f.Type(), unsafe.Pointer(f.UnsafeAddr())).Elem()
 }
 
@@ -53,11 +56,14 @@ func addressable(v reflect.Value) reflect.Value {
 func encodeElements(e *encoder, elem *plan, v reflect.Value) error {
 	n := v.Len()
 	err := e.reserve(n * elem.width)
-	_ = e.EncodeArrayLen(n)
+	e.array(n)
 	for i := 0; i < n && err == nil; i++ {
 		err = e.nested(elem, v.Index(i))
 	}
-	return within("[]", err)
+	if err != nil {
+		return within("[]", err)
+	}
+	return nil
 }
 
 func decodeElements(d *decoder, elem *plan, v reflect.Value) (err error) {
@@ -88,7 +94,7 @@ func planNilable(p *plan, encode func(*encoder, reflect.Value) error, decode fun
 		if v.IsNil() {
 			return e.EncodeNil()
 		}
-		if p.copyable { // so it has no cycle
+		if p.copyable || v.Kind() == reflect.Interface || v.Kind() == reflect.Slice && v.Len() == 0 { // no cycle begins here
 			return encode(e, v)
 		}
 		return e.follow(p, v, encode)
@@ -193,7 +199,7 @@ func planPointer(p, elem *plan) {
 	t, boxed := p.t, nilable(elem.t)
 	planNilable(p, func(e *encoder, v reflect.Value) error {
 		if boxed {
-			_ = e.EncodeArrayLen(1)
+			e.array(1)
 		}
 		return e.nested(elem, v.Elem())
 	}, func(d *decoder, v reflect.Value) error {

@@ -14,8 +14,8 @@ type copier struct {
 
 	// For a type that a pointer or a slice refers to:
 	size     uintptr
-	pointers []uintptr // see pointersOf
-	slab     int       // in an arena, or noSlab
+	words    []bool // which are pointers; nil if none is
+	slab     int    // in an arena, or noSlab
 	allocate func(n int) unsafe.Pointer
 }
 
@@ -116,35 +116,55 @@ func (c *copier) fill(a *arena, p unsafe.Pointer) {
 	}
 }
 
+// take returns room in a slab, which it allocates on first use.
+func (c *copier) take(a *arena, bytes uintptr) unsafe.Pointer {
+	slab := &a[c.slab]
+	if slab.base == nil {
+		slab.base = c.allocateSlab(slab.bytes)
+	}
+	slab.used += bytes
+	return unsafe.Add(slab.base, slab.used-bytes)
+}
+
+func (c *copier) allocateSlab(bytes uintptr) unsafe.Pointer {
+	if c.slab == scalarSlab {
+		return unsafe.Pointer(unsafe.SliceData(make([]uint64, bytes/8)))
+	}
+	return c.allocate(int(bytes / c.size))
+}
+
 // clone returns a deep copy of the n values at from.
 func (c *copier) clone(a *arena, from unsafe.Pointer, n int) (to unsafe.Pointer) {
 	total := uintptr(n) * c.size
-	source := unsafe.Slice((*byte)(from), total)
 	switch bytes := c.slabBytes(n); {
 	case bytes > 0:
-		slab := &a[c.slab]
-		if slab.base == nil && c.slab == scalarSlab {
-			slab.base = unsafe.Pointer(unsafe.SliceData(make([]uint64, slab.bytes/8)))
-		} else if slab.base == nil {
-			slab.base = c.allocate(int(slab.bytes / c.size))
-		}
-		to = unsafe.Add(slab.base, slab.used)
-		slab.used += bytes
+		to = c.take(a, bytes)
 	case c.slab == scalarSlab:
-		return unsafe.Pointer(unsafe.SliceData(append([]byte(nil), source...))) // which skips the zeroing
+		clone := make([]byte, total)
+		copy(clone, unsafe.Slice((*byte)(from), total))
+		return unsafe.Pointer(unsafe.SliceData(clone))
 	default:
 		to = c.allocate(n)
 	}
-	// Pointers are first stored as pointers, so that a collection in progress learns of them.
-	for start := uintptr(0); start < total && c.pointers != nil; start += c.size {
-		for _, offset := range c.pointers {
-			*(*unsafe.Pointer)(unsafe.Add(to, start+offset)) = *(*unsafe.Pointer)(unsafe.Add(from, start+offset))
-		}
+	if c.slab == scalarSlab {
+		copy(unsafe.Slice((*byte)(to), total), unsafe.Slice((*byte)(from), total))
+		return to
 	}
-	copy(unsafe.Slice((*byte)(to), total), source)
-	for start := uintptr(0); start < total && len(c.refs)+len(c.frozen) > 0; start += c.size {
-		c.fill(a, unsafe.Add(to, start))
-		c.thaw(unsafe.Add(to, start))
+	for start := uintptr(0); start < total; start += c.size {
+		// Each pointer is stored as one, so that a collection in progress learns of it.
+		for i, isPointer := range c.words {
+			if at := start + uintptr(i)*word; isPointer {
+				*(*unsafe.Pointer)(unsafe.Add(to, at)) = *(*unsafe.Pointer)(unsafe.Add(from, at))
+			} else {
+				*(*uintptr)(unsafe.Add(to, at)) = *(*uintptr)(unsafe.Add(from, at))
+			}
+		}
+		if c.refs != nil {
+			c.fill(a, unsafe.Add(to, start))
+		}
+		if c.frozen != nil {
+			c.thaw(unsafe.Add(to, start))
+		}
 	}
 	return to
 }
@@ -170,9 +190,12 @@ func newCopier(p *plan) *copier {
 func (b copierBuilder) copier(p *plan) *copier {
 	c := b.copiers[p]
 	if c == nil {
-		c = &copier{size: p.t.Size(), pointers: pointersOf(p.t), allocate: allocator(p.t)}
-		if c.pointers != nil {
-			c.slab = b.slab(layoutOf(p.t))
+		c = &copier{size: p.t.Size(), allocate: allocator(p.t)}
+		if pointers := pointersOf(p.t); pointers != nil {
+			c.slab, c.words = b.slab(layoutOf(p.t)), make([]bool, c.size/word)
+			for _, offset := range pointers {
+				c.words[offset/word] = true
+			}
 		}
 		b.copiers[p] = c
 		b.collect(c, p, 0)

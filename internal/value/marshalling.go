@@ -94,7 +94,7 @@ func planMarshalling(p *plan) {
 				return e.binary(data)
 			}
 		}
-		_ = e.EncodeArrayLen(1)
+		e.array(1)
 		e.distrusted = append(e.distrusted, p)
 		err := encodeForm(e, v)
 		e.distrusted = e.distrusted[:len(e.distrusted)-1]

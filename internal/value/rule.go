@@ -91,7 +91,7 @@ func (b *planner) planRule(p *plan, r Rule) {
 		if r.convert(v.Addr().Interface(), s.Interface(), reflect.New(p.t).Interface()) != nil {
 			return lossy("(%s) makes its rule fail", p.t)
 		}
-		_ = e.EncodeArrayLen(1)
+		e.array(1)
 		return e.nested(standIn, s.Elem())
 	}
 	p.decode = func(d *decoder, v reflect.Value) error {

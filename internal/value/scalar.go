@@ -44,12 +44,7 @@ func planScalar(p *plan) {
 			return err
 		}
 	case t.Kind() == reflect.String:
-		p.encode = func(e *encoder, v reflect.Value) error {
-			if err := e.reserve(v.Len()); err != nil {
-				return err
-			}
-			return e.EncodeString(v.String())
-		}
+		p.encode = func(e *encoder, v reflect.Value) error { return e.text(v.String()) }
 		p.decode = func(d *decoder, v reflect.Value) error {
 			s, err := d.ownText()
 			v.SetString(s)
