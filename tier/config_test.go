@@ -80,8 +80,8 @@ func TestConfigErrorsNameTheField(t *testing.T) {
 	assert.ErrorContains(t, err, "Config.Key is required")
 	_, err = tier.New(client, tier.Config[*row, int]{Name: "c", TTL: time.Hour, Key: func(r *row) string { return r.Key }})
 	assert.ErrorContains(t, err, "Config.Key cannot serve *tier_test.row")
-	_, err = tier.New(client, tier.Config[int, struct{ Any any }]{Name: "c", TTL: time.Hour})
-	assert.ErrorContains(t, err, ".Any is an interface")
+	_, err = tier.New(client, tier.Config[int, struct{ Err error }]{Name: "c", TTL: time.Hour})
+	assert.ErrorContains(t, err, ".Err is an interface")
 	_, err = tier.New(nil, rowConfig{Name: "c", TTL: time.Hour})
 	assert.ErrorContains(t, err, "Client")
 
