@@ -3,10 +3,13 @@ package main
 import (
 	"context"
 	"encoding/binary"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"reflect"
+	"runtime"
+	"sync/atomic"
+	"time"
 
 	"github.com/maypok86/otter/v2"
 	"github.com/ulikunitz/xz"
@@ -15,7 +18,7 @@ import (
 	"github.com/tiercache/tiercache/tier"
 )
 
-const traceLength = 500_000
+const traceLength = 1 << 18
 
 // readTrace reads big-endian 32-bit keys, and numbers them from zero.
 func readTrace(name string) []int32 {
@@ -34,23 +37,15 @@ func readTrace(name string) []int32 {
 }
 
 func hitRatioScenarios() (scenarios []scenario) {
-	add := func(name string, entries int, trace func() []int32) {
-		scenarios = append(scenarios, scenario{fmt.Sprintf("HitRatio/%s/%d-entries", name, entries), func(t *trial) {
-			trace := trace()
-			for range min(*rounds, 3) {
-				t.report(tiercache, tiercacheHitRatio(trace, entries), "%-hits")
-				t.report(otterOnly, otterHitRatio(trace, entries), "%-hits")
-			}
-		}})
+	add := func(name string, trace func() []int32) {
+		scenarios = append(scenarios, scenario{"HitRatio/" + name, func(t *trial) { hitRatios(t, trace(), 2<<20) }})
 	}
 	if *traces != "" {
-		for _, name := range []string{"web12", "orm-busy"} {
-			add(name, 500, func() []int32 { return readTrace(name) })
-			add(name, 2000, func() []int32 { return readTrace(name) })
-		}
+		add("web12", func() []int32 { return readTrace("web12") })
+		add("orm-busy", func() []int32 { return readTrace("orm-busy") })
 	}
-	add("zipf", 2000, func() []int32 { return zipf(1.001, 1_000_000, traceLength) })
-	add("zipf-and-scans", 2000, func() []int32 {
+	add("zipf", func() []int32 { return zipf(1.001, 1_000_000, traceLength) })
+	add("zipf-and-scans", func() []int32 {
 		trace := zipf(1.001, 1_000_000, traceLength)
 		for i := range trace {
 			if i/10_000%3 == 2 {
@@ -62,60 +57,110 @@ func hitRatioScenarios() (scenarios []scenario) {
 	return scenarios
 }
 
-func tiercacheHitRatio(trace []int32, entries int) float64 {
-	const base = 10_000_000 // so that all keys have names of one length
-	run := func(budget int64) (ratio float64, held int) {
-		client := got(tier.NewClient(tier.ClientConfig{L1MaxBytes: budget}))
-		defer func() { must(client.Close()) }()
-		cache := got(tier.New(client, tier.Config[int32, bool]{
-			Name: "c", TTL: ttl, Load: func(context.Context, int32) (bool, error) { return true, nil },
-		}))
-		got(cache.Get(ctx, base-1+base))
-		each := client.Stats().L1Bytes
+// A local is a cache without Redis, whose loader makes zero values.
+type local[V any] struct {
+	get   func(key int64)
+	loads atomic.Int64
+}
+
+func localTiercache[V any](t *trial, budget int64) (*local[V], *tier.Client, *tier.Cache[int64, V]) {
+	l, client := new(local[V]), newClient(t, tier.ClientConfig{L1MaxBytes: budget})
+	cache := got(tier.New(client, tier.Config[int64, V]{Name: "c", TTL: ttl, Load: l.Load}))
+	l.get = func(key int64) { got(cache.Get(ctx, key)) }
+	return l, client, cache
+}
+
+func localOtter[V any](t *trial, entries int) *local[V] {
+	l, cache := new(local[V]), otter.Must(&otter.Options[int64, V]{
+		MaximumSize: entries, ExpiryCalculator: otter.ExpiryWriting[int64, V](ttl),
+		Executor: func(work func()) { work() }, // or it would grow past its size between rounds of upkeep
+	})
+	t.Cleanup(func() { cache.StopAllGoroutines() })
+	l.get = func(key int64) { got(cache.Get(ctx, key, otter.LoaderFunc[int64, V](l.Load))) }
+	return l
+}
+
+func (l *local[V]) Load(context.Context, int64) (zero V, _ error) {
+	l.loads.Add(1)
+	return zero, nil
+}
+
+// hitRatios gives otter the heap that tiercache is measured to take with that budget.
+func hitRatios(t *trial, trace []int32, budget int64) {
+	type value = [120]byte
+	replay := func(open func() *local[value]) (hits float64, heap int64) {
+		before, cache := harness.HeapInUse(), open()
 		for _, key := range trace {
-			got(cache.Get(ctx, base+key))
+			cache.get(int64(key))
 		}
-		return 100 * float64(cache.Stats().L1Hits) / float64(len(trace)), int(client.Stats().L1Bytes / each)
+		heap = harness.HeapInUse() - before
+		runtime.KeepAlive(trace) // or its last replay would seem to take less
+		return 100 - 100*float64(cache.loads.Load())/float64(len(trace)), heap
 	}
-	ratio, _ := run(fit(entries, func(budget int64) int { _, held := run(budget); return held }))
-	return ratio
+	hits, heap := replay(func() *local[value] { l, _, _ := localTiercache[value](t, budget); return l })
+	t.report(tiercache, hits, "%-hits")
+	t.report(tiercache, float64(heap>>10), "KiB")
+
+	withOtter := func(entries int) (float64, int64) {
+		return replay(func() *local[value] { return localOtter[value](t, entries) })
+	}
+	hits, heap = withOtter(fit(heap, int(heap/240), func(entries int) int64 { _, heap := withOtter(entries); return heap }))
+	t.report(otterOnly, hits, "%-hits")
+	t.report(otterOnly, float64(heap>>10), "KiB")
 }
 
-func otterHitRatio(trace []int32, entries int) float64 {
-	// Its upkeep runs in line, or the cache would grow past its size between rounds of it.
-	cache := otter.Must(&otter.Options[int32, bool]{MaximumSize: entries, Executor: func(work func()) { work() }})
-	defer cache.StopAllGoroutines()
-	hits := 0
-	for _, key := range trace {
-		if _, hit := cache.GetIfPresent(key); hit {
-			hits++
-		} else {
-			cache.Set(key, true)
-		}
+func memoryScenarios() []scenario {
+	return []scenario{
+		{"Memory/16-byte-values", fullCache[[16]byte]},
+		{"Memory/1-KiB-values", fullCache[[1 << 10]byte]},
+		{"Growth/4-million-entries", func(t *trial) { growth(t, 4_000_000) }},
 	}
-	return 100 * float64(hits) / float64(len(trace))
 }
 
-// memoryScenarios put ten times what fits into the default budget.
-func memoryScenarios() (scenarios []scenario) {
+// fullCache puts three times what fits into the default budget. It reads each key twice,
+// so that entries displace each other, which leaves ristretto's maps at their emptiest.
+func fullCache[V any](t *trial) {
 	const budget = 64 << 20
-	for _, size := range []int{16, 1 << 10, 1 << 20} {
-		scenarios = append(scenarios, scenario{fmt.Sprintf("Memory/%d-byte-values", size), func(t *trial) {
-			value, before := make([]byte, size), harness.HeapInUse()
-			client := got(tier.NewClient(tier.ClientConfig{}))
-			defer func() { must(client.Close()) }()
-			cache := got(tier.New(client, tier.Config[int, []byte]{Name: "c", TTL: ttl}))
-			puts := 10 * budget / (size + 300)
-			for key := range puts {
-				must(cache.Set(ctx, key, value))
-			}
-			heap := float64(harness.HeapInUse() - before)
-			t.report(tiercache, 100*heap/budget, "%-of-budget")
-			if size == 16 {
-				held := puts - int(client.Stats().L1Evictions)
-				t.report(tiercache, heap/float64(held)-float64(size), "overhead-B")
-			}
-		}})
+	size, before := int64(reflect.TypeFor[V]().Size()), harness.HeapInUse()
+	cache, client, _ := localTiercache[V](t, budget)
+	for key := range 3 * budget / (size + 250) {
+		cache.get(key)
+		cache.get(key)
 	}
-	return scenarios
+	heap := harness.HeapInUse() - before
+	held := cache.loads.Load() - int64(client.Stats().L1Evictions)
+	t.report(tiercache, 100*float64(heap)/budget, "%-of-budget")
+	t.report(tiercache, float64(heap/held-size), "overhead-bytes")
+
+	before = harness.HeapInUse()
+	peer := localOtter[V](t, int(held))
+	for key := range 2 * held {
+		peer.get(key)
+	}
+	t.report(otterOnly, float64((harness.HeapInUse()-before)/held-size), "overhead-bytes")
+}
+
+// growth reports the longest of the reads that fill a cache. That includes what the
+// garbage collector adds, as otter's figure does.
+func growth(t *trial, entries int64) {
+	fill := func(library string, cache *local[int64]) {
+		var longest time.Duration
+		for key := range entries {
+			start := time.Now()
+			cache.get(key)
+			longest = max(longest, time.Since(start))
+		}
+		t.report(library, float64(longest), "longest-ns")
+	}
+	before := harness.HeapInUse()
+	ours, client, cache := localTiercache[int64](t, 300*entries)
+	fill(tiercache, ours)
+	t.report(tiercache, float64((harness.HeapInUse()-before)>>20), "MiB-full")
+	must(cache.Clear(ctx))
+	for client.Stats().L1Bytes > 0 {
+		time.Sleep(10 * time.Millisecond)
+	}
+	time.Sleep(time.Second) // ristretto is closed last
+	t.report(tiercache, float64((harness.HeapInUse()-before)>>20), "MiB-cleared")
+	fill(otterOnly, localOtter[int64](t, int(entries)))
 }

@@ -30,9 +30,8 @@ func coherenceScenarios(deployments []deployment) (scenarios []scenario) {
 
 // twoProcesses returns a writer, and a reader on another Client.
 func twoProcesses(t *trial, d deployment) (writer, reader *tier.Cache[string, product], heard func() uint64) {
-	s := setup[string]{redis: d, prefix: "p", entries: 20_000, spell: asIs}
-	_, writer = openTiercache(t, s, true)
-	client, reader := openTiercache(t, s, true)
+	_, writer = openTiercache(t, tiercacheShared, products(d, 40_000))
+	client, reader := openTiercache(t, tiercacheShared, products(d, 40_000))
 	return writer, reader, func() uint64 { return client.Stats().Invalidations }
 }
 
@@ -42,6 +41,8 @@ func publishLatency(t *trial, d deployment) {
 	// With a context that has ended, a Get succeeds only from L1.
 	onlyL1, cancel := context.WithCancel(ctx)
 	cancel()
+	sleep, release := exactSleeper()
+	defer release()
 	for range *rounds {
 		latencies := make([]time.Duration, 500)
 		for i := range latencies {
@@ -49,8 +50,7 @@ func publishLatency(t *trial, d deployment) {
 			start := time.Now()
 			must(writer.Publish(ctx, "k"))
 			for _, err := reader.Get(onlyL1, "k"); err == nil; _, err = reader.Get(onlyL1, "k") {
-				// Spinning would starve the subscriber, and time.Sleep rounds up to a millisecond.
-				_, _ = unix.Select(0, nil, nil, nil, &unix.Timeval{Usec: 10})
+				sleep(10 * time.Microsecond) // spinning would starve the subscriber
 			}
 			latencies[i] = time.Since(start)
 		}
@@ -79,23 +79,21 @@ func bystanders(t *trial, d deployment) {
 	writer, reader, _ := twoProcesses(t, d)
 	keys := stringKeys(tiercache, 10_000)
 	got(reader.GetMany(ctx, keys))
-	for range *rounds {
-		hits := reader.Stats().L1Hits
-		atRate(10_000, time.Second, func(n int, _ time.Time) {
-			must(writer.Publish(ctx, "other"+strconv.Itoa(n)))
-			got(reader.Get(ctx, keys[n]))
-		})
-		t.report(tiercache, 100*float64(reader.Stats().L1Hits-hits)/float64(len(keys)), "%-hits")
-	}
+	hits := reader.Stats().L1Hits
+	atRate(10_000, time.Second, func(ctx context.Context, n int, _ time.Time) {
+		must(writer.Publish(ctx, "other"+strconv.Itoa(n)))
+		got(reader.Get(ctx, keys[n]))
+	})
+	t.report(tiercache, 100*float64(reader.Stats().L1Hits-hits)/float64(len(keys)), "%-hits")
 }
 
 // upkeep measures what 100 Clients cost Redis and themselves: for each second while
 // idle, or else for each delivery of a message with one key.
 func upkeep(t *trial, d deployment, publishing bool) {
-	const clients, messages = 100, 2000
+	const clients, messages = 100, 500
 	var cache *tier.Cache[string, product]
 	for range clients {
-		_, cache = openTiercache(t, setup[string]{redis: d, prefix: "p", entries: 100, spell: asIs}, true)
+		_, cache = openTiercache(t, tiercacheShared, products(d, 100))
 	}
 	spent := func() (redisMicros, ownMicros, bytes float64) {
 		info := func(field string) float64 { return got(strconv.ParseFloat(d.Primaries()[0].Info(field), 64)) }
@@ -104,7 +102,7 @@ func upkeep(t *trial, d deployment, publishing bool) {
 		return 1e6 * (info("used_cpu_sys") + info("used_cpu_user")), float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1e3,
 			info("total_net_input_bytes") + info("total_net_output_bytes")
 	}
-	for range min(*rounds, 3) {
+	for range *rounds {
 		redisBefore, ownBefore, bytesBefore := spent()
 		units := float64(clients * messages)
 		if publishing {
@@ -112,8 +110,8 @@ func upkeep(t *trial, d deployment, publishing bool) {
 				must(cache.Publish(ctx, strconv.Itoa(n)))
 			}
 		} else {
-			time.Sleep(2 * time.Second)
-			units = clients * 2
+			time.Sleep(time.Second)
+			units = clients
 		}
 		redisAfter, ownAfter, bytesAfter := spent()
 		t.report(tiercache, (redisAfter-redisBefore)/units, "Redis-CPU-µs")
@@ -128,16 +126,15 @@ func stampede(t *trial, d deployment) {
 	for _, library := range []string{tiercache, rueidisAside} {
 		var loads atomic.Int64
 		var loaded atomic.Pointer[time.Time]
-		var instances []instance[string]
+		s := products(d, 1000)
+		s.loadTime, s.onLoad = loadTime, func(keys int) { loads.Add(int64(keys)); loaded.Store(new(time.Now())) }
+		var instances []instance[string, product]
 		for range 8 {
-			instances = append(instances, open(t, library, setup[string]{
-				redis: d, entries: 1000, spell: asIs, loadTime: loadTime,
-				onLoad: func(keys int) { loads.Add(int64(keys)); loaded.Store(new(time.Now())) },
-			}))
+			instances = append(instances, open(t, library, s))
 		}
 		for _, key := range stringKeys(library, *rounds) {
-			harness.Together(5000, func(i int) { got(instances[i%8].get(key)) })
-			t.report(library, float64(time.Since(*loaded.Load())), "ns")
+			harness.Together(5000, func(i int) { got(instances[i%8].get(ctx, key)) })
+			t.report(library, float64(time.Since(*loaded.Load())), "last-ns")
 			t.report(library, float64(loads.Swap(0)), "loads")
 		}
 	}

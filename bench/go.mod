@@ -4,11 +4,14 @@ go 1.26.0
 
 require (
 	github.com/go-redis/cache/v9 v9.0.0
+	github.com/google/uuid v1.6.0
+	github.com/jackc/pgx/v5 v5.13.0
 	github.com/maypok86/otter/v2 v2.4.0
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/redis/rueidis v1.0.80
 	github.com/redis/rueidis/rueidisaside v1.0.74
 	github.com/tiercache/tiercache v0.0.0
+	github.com/shopspring/decimal v1.6.0
 	github.com/ulikunitz/xz v0.5.17
 	github.com/viccon/sturdyc v1.1.5
 	github.com/vmihailenco/msgpack/v5 v5.4.1

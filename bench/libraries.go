@@ -2,15 +2,13 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/tiercache/tiercache/internal/testkit/faultproxy"
 	"github.com/tiercache/tiercache/internal/testkit/harness"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
 	"github.com/tiercache/tiercache/tier"
@@ -21,83 +19,85 @@ import (
 const (
 	tiercache       = "tiercache"
 	tiercacheShared = "tiercache-NoCopy"
+	tiercacheNoLag  = "tiercache-SourceLag-off"
 	rueidisAside    = "rueidisaside"
 	goRedisCache    = "go-redis-cache"
 	sturdy          = "sturdyc"
-	goRedisCSC      = "go-redis-csc"    // go-redis's built-in client-side cache
-	otterOnly       = "otter"           // in-process only
-	bareRedis       = "bare-redis"      // GET and decode, with no cache in the process
-	handedOff       = "bare-handed-off" // the same on another goroutine, the least it takes to leave on time
+	goRedisCSC      = "go-redis-csc"          // go-redis's built-in client-side cache
+	autopipelined   = "go-redis-autopipeline" // GET and decode, batched by go-redis
+	otterOnly       = "otter"                 // in-process only
+	bareRedis       = "floor-GET"             // GET and decode, with no cache in the process
+	handedOff       = "floor-handed-off"      // the same on another goroutine, the least it takes to leave on time
 )
 
-const ttl = time.Hour
-
-// product is encoded as a msgpack array, which is how tiercache does it and is the
-// msgpack library's fastest form. sturdyc always uses JSON.
-type product struct {
-	_msgpack    struct{} `msgpack:",as_array"` //nolint:unused // read by reflection
-	ID          int64
-	Name        string
-	Description string
-	Cents       int64
-	InStock     bool
-	Labels      []string
+var libraries = []string{
+	tiercache, tiercacheShared, tiercacheNoLag, rueidisAside, goRedisCache, sturdy, goRedisCSC, autopipelined, otterOnly, bareRedis, handedOff,
 }
 
-var description = strings.Repeat("d", 80)
-
-func newProduct(name string) product {
-	return product{ID: 1 << 20, Name: name, Description: description, Cents: 1999, InStock: true, Labels: []string{"new", "sale", "outdoor"}}
-}
+const (
+	ttl = time.Hour
+	// bytesPerEntry turns a number of entries into a budget, for the libraries that take
+	// one. It is about right for a product. Where it matters, the heap is measured.
+	bytesPerEntry = 550
+)
 
 // A setup is what every library in a scenario is given.
-type setup[K comparable] struct {
+type setup[K comparable, V any] struct {
 	redis    redistest.Deployment
-	proxy    *faultproxy.Proxy // optional
-	prefix   string            // instances of a library that share it share their L2
-	entries  int               // that L1 can hold
-	spell    func(K) string
-	spelling bool // tiercache needs spell too
+	link     *link          // optional
+	entries  int            // that L1 can hold
+	spell    func(K) string // for the peers, and for row
+	row      func(name string) V
 	loadTime time.Duration
 	onLoad   func(keys int) // optional
 }
 
-func (s *setup[K]) load(names ...string) map[string]product {
-	if time.Sleep(s.loadTime); s.onLoad != nil {
-		s.onLoad(len(names))
-	}
-	products := make(map[string]product, len(names))
-	for _, name := range names {
-		products[name] = newProduct(name)
-	}
-	return products
+// products is the usual setup.
+func products(d deployment, entries int) setup[string, product] {
+	return setup[string, product]{redis: d, entries: entries, spell: asIs, row: newProduct}
 }
 
-func (s *setup[K]) loadOne(name string) product { return s.load(name)[name] }
+// query stands for one call to the source.
+func (s *setup[K, V]) query(keys int) {
+	time.Sleep(s.loadTime)
+	if s.onLoad != nil {
+		s.onLoad(keys)
+	}
+}
 
-func (s *setup[K]) connect(t *trial, changes ...func(*redis.UniversalOptions)) redis.UniversalClient {
-	if s.proxy != nil {
-		changes = append(changes, s.proxy.Route)
+func (s *setup[K, V]) load(name string) V {
+	s.query(1)
+	return s.row(name)
+}
+
+func (s *setup[K, V]) connect(t *trial, changes ...func(*redis.UniversalOptions)) redis.UniversalClient {
+	if s.link != nil {
+		changes = append(changes, func(o *redis.UniversalOptions) { o.Dialer = s.link.dial })
 	}
 	return redistest.Connect(t, s.redis, changes...)
 }
 
 // An instance is one process's cache. A library leaves out what it has no call for.
-type instance[K comparable] struct {
-	get        func(K) (product, error)
-	getMany    func([]K) (found int, err error)
-	invalidate func(K) error
+// Instances of one library share their L2.
+type instance[K comparable, V any] struct {
+	get        func(context.Context, K) (V, error)
+	getMany    func(context.Context, []K) (found int, err error)
+	invalidate func(context.Context, K) error
+	set        func(context.Context, K, V) error
 }
 
-func open[K comparable](t *trial, library string, s setup[K]) instance[K] {
-	s.prefix += library
+func open[K comparable, V any](t *trial, library string, s setup[K, V]) instance[K, V] {
 	switch library {
-	case tiercache, tiercacheShared:
-		_, cache := openTiercache(t, s, library == tiercacheShared)
-		return instance[K]{
-			get:        func(key K) (product, error) { return cache.Get(ctx, key) },
-			getMany:    func(keys []K) (int, error) { m, err := cache.GetMany(ctx, keys); return len(m), err },
-			invalidate: func(key K) error { return cache.Publish(ctx, key) },
+	case tiercache, tiercacheShared, tiercacheNoLag:
+		_, cache := openTiercache(t, library, s)
+		return instance[K, V]{
+			get: cache.Get,
+			getMany: func(ctx context.Context, keys []K) (int, error) {
+				m, err := cache.GetMany(ctx, keys)
+				return len(m), err
+			},
+			invalidate: func(ctx context.Context, key K) error { return cache.Publish(ctx, key) },
+			set:        func(ctx context.Context, key K, value V) error { return cache.Set(ctx, key, value) },
 		}
 	case rueidisAside:
 		return openRueidis(t, s)
@@ -111,6 +111,8 @@ func open[K comparable](t *trial, library string, s setup[K]) instance[K] {
 		return openGoRedis(s, s.connect(t, func(o *redis.UniversalOptions) {
 			o.Protocol, o.ClientSideCacheConfig = 3, &redis.ClientSideCacheConfig{MaxEntries: s.entries}
 		}))
+	case autopipelined:
+		return openGoRedis(s, got(s.connect(t).AutoPipeline()))
 	case handedOff:
 		return handOff(t, openGoRedis(s, s.connect(t)))
 	default:
@@ -118,54 +120,37 @@ func open[K comparable](t *trial, library string, s setup[K]) instance[K] {
 	}
 }
 
-var budgets = map[int]int64{}
-
-// budgetFor returns the L1MaxBytes that holds that many products.
-func budgetFor(entries int) int64 {
-	if budgets[entries] == 0 {
-		budgets[entries] = fit(entries, func(budget int64) (held int) {
-			client := got(tier.NewClient(tier.ClientConfig{L1MaxBytes: budget}))
-			defer func() { must(client.Close()) }()
-			cache := got(tier.New(client, tier.Config[string, product]{Name: "p", TTL: ttl}))
-			for _, key := range stringKeys(tiercache, 2*entries) {
-				must(cache.Set(ctx, key, newProduct(key)))
-			}
-			return 2*entries - int(client.Stats().L1Evictions)
-		})
-	}
-	return budgets[entries]
-}
-
-// fit finds by trial the budget with which an L1 ends up holding that many entries.
-func fit(entries int, try func(budget int64) (held int)) int64 {
-	budget := int64(entries) * 400
-	for range 2 {
-		budget = budget * int64(entries) / int64(try(budget))
-	}
-	return budget
-}
-
-func openTiercache[K comparable](t *trial, s setup[K], noCopy bool) (*tier.Client, *tier.Cache[K, product]) {
-	client := got(tier.NewClient(tier.ClientConfig{
-		Redis: s.connect(t), Prefix: s.prefix, L1MaxBytes: budgetFor(s.entries), Logger: slog.New(slog.DiscardHandler),
-	}))
+func newClient(t *trial, cfg tier.ClientConfig) *tier.Client {
+	cfg.Logger = slog.New(slog.DiscardHandler)
+	client := got(tier.NewClient(cfg))
 	t.Cleanup(func() { must(client.Close()) })
-	cfg := tier.Config[K, product]{
-		Name: "p", TTL: ttl, NoCopy: noCopy,
-		Load: func(_ context.Context, key K) (product, error) { return s.loadOne(s.spell(key)), nil },
-		LoadMany: func(_ context.Context, keys []K) (map[K]product, error) {
-			names, products := spellAll(keys, s.spell), make(map[K]product, len(keys))
-			loaded := s.load(names...)
-			for i, key := range keys {
-				products[key] = loaded[names[i]]
+	return client
+}
+
+func openTiercache[K comparable, V any](t *trial, library string, s setup[K, V]) (*tier.Client, *tier.Cache[K, V]) {
+	client := newClient(t, tier.ClientConfig{Redis: s.connect(t), Prefix: letter(library), L1MaxBytes: int64(s.entries) * bytesPerEntry})
+	cfg := tier.Config[K, V]{
+		Name: "p", TTL: ttl, NoCopy: library == tiercacheShared,
+		Load: func(_ context.Context, key K) (V, error) { return s.load(s.spell(key)), nil },
+		LoadMany: func(_ context.Context, keys []K) (map[K]V, error) {
+			s.query(len(keys))
+			rows := make(map[K]V, len(keys))
+			for _, key := range keys {
+				rows[key] = s.row(s.spell(key))
 			}
-			return products, nil
+			return rows, nil
 		},
-	}
-	if s.spelling {
-		cfg.Key = s.spell
+		Key: s.spell,
 	}
 	return client, got(tier.New(client, cfg))
+}
+
+// fit finds by trial the size at which a cache takes that much heap.
+func fit(heap int64, size int, measure func(size int) (heap int64)) int {
+	for range 2 {
+		size = int(int64(size) * heap / measure(size))
+	}
+	return size
 }
 
 func spellAll[K any](keys []K, spell func(K) string) []string {
@@ -178,15 +163,17 @@ func spellAll[K any](keys []K, spell func(K) string) []string {
 
 // letter starts the keys of one library, so that libraries keep apart in Redis
 // without paying for a prefix on each hit.
-func letter(library string) string {
-	libraries := []string{tiercache, tiercacheShared, rueidisAside, goRedisCache, sturdy, goRedisCSC, otterOnly, bareRedis, handedOff}
-	return string(rune('a' + slices.Index(libraries, library)))
+func letter(library string) string { return string(rune('a' + slices.Index(libraries, library))) }
+
+// stringKey has 18 bytes.
+func stringKey(library string, i int) string {
+	return fmt.Sprintf("%sproduct:%09d", letter(library), i)
 }
 
 func stringKeys(library string, n int) []string {
 	keys := make([]string, n)
 	for i := range keys {
-		keys[i] = letter(library) + "product:" + strconv.Itoa(i)
+		keys[i] = stringKey(library, i)
 	}
 	return keys
 }
@@ -194,12 +181,12 @@ func stringKeys(library string, n int) []string {
 func asIs(key string) string { return key }
 
 // warm reads every key, and waits for the libraries that store in the background.
-func warm[K comparable](cache instance[K], keys []K) {
+func warm[K comparable, V any](cache instance[K, V], keys []K) {
 	const callers = 64
 	harness.Together(callers, func(first int) {
 		for i := first; i < len(keys); i += callers {
-			got(cache.get(keys[i]))
+			got(cache.get(ctx, keys[i]))
 		}
 	})
-	time.Sleep(100 * time.Millisecond)
+	time.Sleep(50 * time.Millisecond)
 }

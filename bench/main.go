@@ -1,6 +1,6 @@
 // Command bench runs tiercache beside other Go caches, on real Redis servers that it
 // starts. It prints samples in the format that benchstat reads, and can rewrite the
-// table and the charts of docs/performance.md.
+// table, the charts and the raw rows of docs/performance.md.
 package main
 
 import (
@@ -18,13 +18,13 @@ import (
 
 var (
 	only    = flag.String("run", "", "run only the scenarios that match this regular expression")
-	rounds  = flag.Int("rounds", 6, "samples of each library in each scenario")
-	slice   = flag.Duration("slice", 250*time.Millisecond, "length of one sample")
+	rounds  = flag.Int("rounds", 3, "samples of each library in each scenario")
+	slice   = flag.Duration("slice", 100*time.Millisecond, "length of one sample")
 	traces  = flag.String("traces", "", "folder with web12.trace.xz and orm-busy.trace.xz")
-	docs    = flag.String("docs", "", "folder whose performance.md and charts are to be rewritten")
+	docs    = flag.String("docs", "", "folder whose performance.md, performance.csv and charts are to be rewritten")
 	profile = flag.String("cpuprofile", "", "write a CPU profile to this file")
 
-	ctx = context.Background()
+	ctx = context.Background() // for the calls that set a scenario up
 )
 
 // A scenario is one job, given to each library that can do it.
@@ -54,9 +54,10 @@ func main() {
 	} {
 		for _, s := range scenarios {
 			if wanted.MatchString(s.name) {
-				t := &trial{name: s.name}
+				t, start := &trial{name: s.name}, time.Now()
 				s.run(t)
 				t.Close()
+				fmt.Fprintf(os.Stderr, "%5.1f s  %s\n", time.Since(start).Seconds(), s.name)
 				results = append(results, t.series...)
 				for _, d := range deployments {
 					for _, server := range d.Primaries() {
@@ -81,6 +82,21 @@ type deployment struct {
 func must(err error) {
 	if err != nil {
 		panic(err)
+	}
+}
+
+func expectThat(ok bool, otherwise string) {
+	if !ok {
+		panic(otherwise)
+	}
+}
+
+func expect(want int) func(found int, err error) {
+	return func(found int, err error) {
+		must(err)
+		if found != want {
+			panic(fmt.Sprint("found ", found, " of ", want))
+		}
 	}
 }
 

@@ -15,76 +15,80 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 )
 
-func openRueidis[K comparable](t *trial, s setup[K]) instance[K] {
-	const bytesPerEntry = 550 // by its own reckoning, for a product
+func openRueidis[K comparable, V any](t *trial, s setup[K, V]) instance[K, V] {
 	option := rueidis.ClientOption{
 		InitAddress: s.redis.Options().Addrs,
 		// Each connection has a cache of its own, so one to each node keeps them whole.
 		PipelineMultiplex: -1,
 		CacheSizeEachConn: s.entries * bytesPerEntry / len(s.redis.Primaries()),
 	}
-	if s.proxy != nil {
-		var o redis.UniversalOptions
-		s.proxy.Route(&o)
+	if s.link != nil {
 		option.DialCtxFn = func(ctx context.Context, addr string, _ *net.Dialer, _ *tls.Config) (net.Conn, error) {
-			return o.Dialer(ctx, "tcp", addr)
+			return s.link.dial(ctx, "tcp", addr)
 		}
 	}
 	client := got(rueidisaside.NewClient(rueidisaside.ClientOption{ClientOption: option}))
 	t.Cleanup(client.Close)
-	decode := func(text string) (*product, error) {
-		p := new(product)
+	decode := func(text string) (*V, error) {
+		p := new(V)
 		return p, msgpack.Unmarshal([]byte(text), p)
 	}
-	typed := rueidisaside.NewTypedCacheAsideClient(client, func(p *product) (string, error) {
-		data, err := msgpack.Marshal(p)
+	typed := rueidisaside.NewTypedCacheAsideClient(client, func(p *V) (string, error) {
+		data, err := marshal(p)
 		return rueidis.BinaryString(data), err
 	}, decode)
-	load := func(_ context.Context, name string) (*product, error) { return new(s.loadOne(name)), nil }
-	return instance[K]{
-		get: func(key K) (product, error) {
+	load := func(_ context.Context, name string) (*V, error) { return new(s.load(name)), nil }
+	return instance[K, V]{
+		get: func(ctx context.Context, key K) (V, error) {
 			p, err := typed.Get(ctx, ttl, s.spell(key), load)
 			if err != nil {
-				return product{}, err
+				return *new(V), err
 			}
 			return *p, nil
 		},
 		// It has no batch call, so this is the one of the client beneath it.
-		getMany: func(keys []K) (int, error) {
+		getMany: func(ctx context.Context, keys []K) (int, error) {
 			replies, err := rueidis.MGetCache(client.Client(), ctx, ttl, spellAll(keys, s.spell))
-			products := make(map[string]*product, len(replies))
+			rows := make(map[string]*V, len(replies))
 			for name, reply := range replies {
-				products[name] = got(decode(got(reply.ToString())))
+				rows[name] = got(decode(got(reply.ToString())))
 			}
-			return len(products), err
+			return len(rows), err
 		},
-		invalidate: func(key K) error { return typed.Del(ctx, s.spell(key)) },
+		invalidate: func(ctx context.Context, key K) error { return typed.Del(ctx, s.spell(key)) },
 	}
 }
 
-func openGoRedisCache[K comparable](t *trial, s setup[K]) instance[K] {
+func openGoRedisCache[K comparable, V any](t *trial, s setup[K, V]) instance[K, V] {
 	cache := rediscache.New(&rediscache.Options{
 		Redis: s.connect(t), LocalCache: rediscache.NewTinyLFU(s.entries, ttl),
-		Marshal: msgpack.Marshal, Unmarshal: msgpack.Unmarshal,
+		Marshal: marshal, Unmarshal: msgpack.Unmarshal,
 	})
-	load := func(item *rediscache.Item) (any, error) { return new(s.loadOne(item.Key)), nil }
-	return instance[K]{get: func(key K) (p product, err error) {
+	load := func(item *rediscache.Item) (any, error) { return new(s.load(item.Key)), nil }
+	return instance[K, V]{get: func(ctx context.Context, key K) (p V, err error) {
 		err = cache.Once(&rediscache.Item{Ctx: ctx, Key: s.spell(key), Value: &p, TTL: ttl, Do: load})
 		return p, err
 	}}
 }
 
-func openSturdyc[K comparable](t *trial, s setup[K]) instance[K] {
+func openSturdyc[K comparable, V any](t *trial, s setup[K, V]) instance[K, V] {
 	const shards, evictPercent = 10, 10
-	cache := sturdyc.New[product](s.entries, shards, ttl, evictPercent,
+	cache := sturdyc.New[V](s.entries, shards, ttl, evictPercent,
 		sturdyc.WithNoContinuousEvictions(), sturdyc.WithDistributedStorage(redisStorage{s.connect(t)}))
-	loadMany := func(_ context.Context, names []string) (map[string]product, error) { return s.load(names...), nil }
-	return instance[K]{
-		get: func(key K) (product, error) {
+	loadMany := func(_ context.Context, names []string) (map[string]V, error) {
+		s.query(len(names))
+		rows := make(map[string]V, len(names))
+		for _, name := range names {
+			rows[name] = s.row(name)
+		}
+		return rows, nil
+	}
+	return instance[K, V]{
+		get: func(ctx context.Context, key K) (V, error) {
 			name := s.spell(key)
-			return cache.GetOrFetch(ctx, name, func(context.Context) (product, error) { return s.loadOne(name), nil })
+			return cache.GetOrFetch(ctx, name, func(context.Context) (V, error) { return s.load(name), nil })
 		},
-		getMany: func(keys []K) (int, error) {
+		getMany: func(ctx context.Context, keys []K) (int, error) {
 			m, err := cache.GetOrFetchBatch(ctx, spellAll(keys, s.spell), func(name string) string { return name }, loadMany)
 			return len(m), err
 		},
@@ -134,53 +138,53 @@ func (r redisStorage) SetBatch(ctx context.Context, records map[string][]byte) {
 	_, _ = pipe.Exec(ctx) // the interface has no way to report it
 }
 
-func openOtter[K comparable](t *trial, s setup[K]) instance[K] {
-	cache := otter.Must(&otter.Options[K, product]{MaximumSize: s.entries, ExpiryCalculator: otter.ExpiryWriting[K, product](ttl)})
+func openOtter[K comparable, V any](t *trial, s setup[K, V]) instance[K, V] {
+	cache := otter.Must(&otter.Options[K, V]{MaximumSize: s.entries, ExpiryCalculator: otter.ExpiryWriting[K, V](ttl)})
 	t.Cleanup(func() { cache.StopAllGoroutines() })
-	var load otter.Loader[K, product] = otter.LoaderFunc[K, product](func(_ context.Context, key K) (product, error) {
-		return s.loadOne(s.spell(key)), nil
+	var load otter.Loader[K, V] = otter.LoaderFunc[K, V](func(_ context.Context, key K) (V, error) {
+		return s.load(s.spell(key)), nil
 	})
-	return instance[K]{get: func(key K) (product, error) { return cache.Get(ctx, key, load) }}
+	return instance[K, V]{get: func(ctx context.Context, key K) (V, error) { return cache.Get(ctx, key, load) }}
 }
 
 // openGoRedis is cache-aside by hand.
-func openGoRedis[K comparable](s setup[K], rdb redis.UniversalClient) instance[K] {
-	return instance[K]{
-		get: func(key K) (p product, err error) {
+func openGoRedis[K comparable, V any](s setup[K, V], rdb redis.UniversalClient) instance[K, V] {
+	return instance[K, V]{
+		get: func(ctx context.Context, key K) (p V, err error) {
 			name := s.spell(key)
 			data, err := rdb.Get(ctx, name).Bytes()
 			if errors.Is(err, redis.Nil) {
-				p = s.loadOne(name)
-				return p, rdb.Set(ctx, name, got(msgpack.Marshal(&p)), ttl).Err()
+				p = s.load(name)
+				return p, rdb.Set(ctx, name, got(marshal(&p)), ttl).Err()
 			}
 			if err == nil {
 				err = msgpack.Unmarshal(data, &p)
 			}
 			return p, err
 		},
-		getMany: func(keys []K) (int, error) {
-			products := make(map[string]product, len(keys))
+		getMany: func(ctx context.Context, keys []K) (int, error) {
+			rows := make(map[string]V, len(keys))
 			for name, data := range (redisStorage{rdb}).GetBatch(ctx, spellAll(keys, s.spell)) {
-				var p product
+				var p V
 				must(msgpack.Unmarshal(data, &p))
-				products[name] = p
+				rows[name] = p
 			}
-			return len(products), nil
+			return len(rows), nil
 		},
 	}
 }
 
 // handOff serves reads, one at a time, on a goroutine of their own.
-func handOff[K comparable](t *trial, cache instance[K]) instance[K] {
-	keys, products := make(chan K, 1), make(chan product, 1)
+func handOff[K comparable, V any](t *trial, cache instance[K, V]) instance[K, V] {
+	keys, rows := make(chan K, 1), make(chan V, 1)
 	t.Cleanup(func() { close(keys) })
 	go func() {
 		for key := range keys {
-			products <- got(cache.get(key))
+			rows <- got(cache.get(ctx, key))
 		}
 	}()
-	return instance[K]{get: func(key K) (product, error) {
+	return instance[K, V]{get: func(_ context.Context, key K) (V, error) {
 		keys <- key
-		return <-products, nil
+		return <-rows, nil
 	}}
 }

@@ -1,7 +1,7 @@
 package main
 
 import (
-	"fmt"
+	"context"
 	"runtime"
 	"slices"
 	"sync"
@@ -11,114 +11,160 @@ import (
 	"github.com/tiercache/tiercache/internal/testkit/harness"
 )
 
-// A service is four instances of one library, in front of a source that takes 2 ms.
-// Each L1 holds a tenth of the keys, and one request in a hundred is a write.
+// serviceHeap is what each L1 of a service is measured to take.
+const serviceHeap = 2 << 20
+
+// A service is four instances of one library, with Redis 0.5 ms away and a source that
+// takes 2 ms. One request in a hundred is a write.
 type service struct {
 	library   string
-	instances []instance[string]
+	instances []instance[string, product]
 	keys      []string
 	trace     []int32
 	loads     atomic.Int64
 }
 
-func newService(t *trial, d deployment, library string, trace []int32) *service {
-	s := &service{library: library, trace: trace, keys: stringKeys(library, int(slices.Max(trace))+1)}
-	for range 4 {
-		s.instances = append(s.instances, open(t, library, setup[string]{
-			redis: d, entries: len(s.keys) / 10, spell: asIs, loadTime: 2 * time.Millisecond,
-			onLoad: func(keys int) { s.loads.Add(int64(keys)) },
-		}))
+var fitted = map[string]int{}
+
+// entriesFor returns the size at which library's L1 takes serviceHeap, not counting its
+// connections.
+func entriesFor(t *trial, d deployment, library string) int {
+	if library == tiercacheNoLag {
+		library = tiercache
 	}
-	s.replay()
-	return s
+	if fitted[library] == 0 {
+		const guess = serviceHeap / bytesPerEntry
+		keys := stringKeys(library, 3*guess)
+		warm(open(t, library, products(d, guess)), keys)
+		fitted[library] = fit(serviceHeap, guess, func(entries int) int64 {
+			cache := open(t, library, products(d, entries))
+			warm(cache, keys[:200])
+			before := harness.HeapInUse()
+			warm(cache, keys)
+			warm(cache, keys)
+			return harness.HeapInUse() - before + 200*bytesPerEntry
+		})
+	}
+	return fitted[library]
+}
+
+// newServices returns services that have served the trace once.
+func newServices(t *trial, d deployment, trace []int32, libraries ...string) (services []*service) {
+	l := newLink(t, far)
+	for _, library := range libraries {
+		s := &service{library: library, trace: trace, keys: stringKeys(library, int(slices.Max(trace))+1)}
+		common := products(d, entriesFor(t, d, library))
+		common.link, common.loadTime, common.onLoad = l, 2*time.Millisecond, func(keys int) { s.loads.Add(int64(keys)) }
+		for range 4 {
+			s.instances = append(s.instances, open(t, library, common))
+		}
+		s.replay()
+		services = append(services, s)
+	}
+	return services
 }
 
 // replay serves the whole trace, with 256 callers.
 func (s *service) replay() {
 	var next atomic.Int64
 	harness.Together(256, func(int) {
+		ctx, cancel := newRequest()
+		defer cancel()
 		for n := int(next.Add(1)); n < len(s.trace); n = int(next.Add(1)) {
-			s.request(n)
+			s.request(ctx, n)
 		}
 	})
 }
 
 func isWrite(n int) bool { return n%101 == 0 }
 
-// loadsInOrder is what a perfect cache loads if it serves some requests one by one.
-func loadsInOrder(trace []int32, outdated map[int32]bool, first, count int) (loads int) {
-	for n := first; n < first+count; n++ {
-		key := trace[n%len(trace)]
-		if !isWrite(n) && outdated[key] {
-			loads++
-		}
-		outdated[key] = isWrite(n)
-	}
-	return loads
-}
-
-func (s *service) request(n int) {
+func (s *service) request(ctx context.Context, n int) {
 	cache, key := s.instances[n%len(s.instances)], s.keys[s.trace[n%len(s.trace)]]
 	if isWrite(n) {
-		must(cache.invalidate(key))
+		must(cache.invalidate(ctx, key))
 	} else {
-		got(cache.get(key))
+		got(cache.get(ctx, key))
 	}
 }
 
 func serviceScenarios(d deployment) []scenario {
-	name, trace := "zipf", zipf(1.01, 100_000, 1<<19)
-	if *traces != "" {
-		name, trace = "orm-busy", readTrace("orm-busy")
-	}
-	both := func(t *trial) []*service {
-		return []*service{newService(t, d, tiercache, trace), newService(t, d, rueidisAside, trace)}
-	}
-	scenarios := []scenario{{"Service/" + name + "/256-callers", func(t *trial) {
-		// Parts of a trace differ too much for turns of a fixed time.
-		services := both(t)
-		for range min(*rounds, 3) {
-			for _, s := range services {
-				runtime.GC()
-				start := time.Now()
-				s.replay()
-				t.report(s.library, float64(time.Since(start))/float64(len(trace)), "ns/op")
-			}
+	trace := sync.OnceValue(func() []int32 {
+		if *traces != "" {
+			return readTrace("orm-busy")
 		}
-	}}}
-	for _, rate := range []int{50_000, 100_000} {
-		scenarios = append(scenarios, scenario{fmt.Sprintf("Service/%s/%dk-a-second", name, rate/1000), func(t *trial) {
-			services, outdated := both(t), map[int32]bool{}
-			loadsInOrder(trace, outdated, 0, len(trace))
-			for round := range *rounds {
-				t.report("in-order", float64(loadsInOrder(trace, outdated, round*rate, rate)), "loads")
+		return zipf(1.01, 100_000, traceLength)
+	})
+	return []scenario{
+		{"Service/256-callers", func(t *trial) {
+			// Parts of a trace differ too much for turns of a fixed time.
+			services := newServices(t, d, trace(), tiercache, rueidisAside)
+			for range *rounds {
 				for _, s := range services {
 					runtime.GC()
-					s.loads.Store(0)
-					latencies := make([]time.Duration, rate)
-					atRate(rate, time.Second, func(n int, due time.Time) {
-						s.request(round*rate + n)
-						latencies[n] = time.Since(due)
-					})
-					t.report(s.library, float64(percentile(latencies, 0.99)), "p99-ns")
-					t.report(s.library, float64(s.loads.Load()), "loads")
+					start := time.Now()
+					s.replay()
+					t.report(s.library, float64(time.Since(start))/float64(len(s.trace)), "ns/op")
 				}
 			}
-		}})
+		}},
+		{"Service/50k-a-second", func(t *trial) { serviceLatency(t, newServices(t, d, trace(), tiercache, rueidisAside), 50_000) }},
+		{"Service/source-loads", func(t *trial) { sourceLoads(t, newServices(t, d, trace(), tiercache, tiercacheNoLag, rueidisAside)) }},
 	}
-	return scenarios
+}
+
+func serviceLatency(t *trial, services []*service, rate int) {
+	length := 10 * *slice
+	requests := rate / 1000 * int(length.Milliseconds())
+	for round := range *rounds {
+		for _, s := range services {
+			runtime.GC()
+			latencies := make([]time.Duration, requests)
+			atRate(rate, length, func(ctx context.Context, n int, due time.Time) {
+				s.request(ctx, round*requests+n)
+				latencies[n] = time.Since(due)
+			})
+			t.report(s.library, float64(percentile(latencies, 0.99)), "p99-ns")
+		}
+	}
+}
+
+// sourceLoads counts the keys loaded for each hundred writes. It times nothing, so the
+// services run side by side. Counting starts after twice the default SourceLag, by when
+// the reloads that it causes have reached their steady rate.
+func sourceLoads(t *trial, services []*service) {
+	const rate = 10_000
+	settling, counting := 100**slice, 50**slice
+	harness.Together(len(services), func(i int) {
+		s, first := services[i], rate/1000*int(settling.Milliseconds())
+		atRate(rate, settling, func(ctx context.Context, n int, _ time.Time) { s.request(ctx, n) })
+		s.loads.Store(0)
+		var writes atomic.Int64
+		atRate(rate, counting, func(ctx context.Context, n int, _ time.Time) {
+			if isWrite(first + n) {
+				writes.Add(1)
+			}
+			s.request(ctx, first+n)
+		})
+		t.report(s.library, 100*float64(s.loads.Load())/float64(writes.Load()), "loads/100-writes")
+	})
 }
 
 // atRate is an open loop: each request starts when it is due, in steps of a
 // millisecond, whether or not earlier ones have finished.
-func atRate(perSecond int, length time.Duration, request func(n int, due time.Time)) {
+func atRate(perSecond int, length time.Duration, request func(ctx context.Context, n int, due time.Time)) {
 	var wg sync.WaitGroup
+	sleep, release := exactSleeper()
+	defer release()
 	start, perStep := time.Now(), perSecond/1000
 	for step := range int(length.Milliseconds()) {
 		due := start.Add(time.Duration(step) * time.Millisecond)
-		time.Sleep(time.Until(due))
+		sleep(time.Until(due))
 		for i := range perStep {
-			wg.Go(func() { request(step*perStep+i, due) })
+			wg.Go(func() {
+				ctx, cancel := newRequest()
+				defer cancel()
+				request(ctx, step*perStep+i, due)
+			})
 		}
 	}
 	wg.Wait()

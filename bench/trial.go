@@ -1,9 +1,11 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +17,7 @@ import (
 type trial struct {
 	redistest.Scope
 	name   string
+	mu     sync.Mutex // guards series
 	series []*series
 }
 
@@ -32,6 +35,8 @@ func percentile[T float64 | time.Duration](samples []T, p float64) T {
 }
 
 func (t *trial) report(library string, value float64, unit string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	fmt.Printf("Benchmark%s/lib=%s 1 %g %s\n", t.name, library, value, unit)
 	i := slices.IndexFunc(t.series, func(s *series) bool { return s.library == library && s.unit == unit })
 	if i < 0 {
@@ -43,7 +48,18 @@ func (t *trial) report(library string, value float64, unit string) {
 // A contender is a library, ready to do the n-th operation of a scenario.
 type contender struct {
 	library string
-	do      func(n int)
+	do      func(ctx context.Context, n int)
+}
+
+type requestValue int
+
+// newRequest returns a context as a handler gets it: a deadline beneath six values.
+func newRequest() (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	for key := range requestValue(6) {
+		ctx = context.WithValue(ctx, key, key)
+	}
+	return ctx, cancel
 }
 
 // race gives the contenders short turns, so that a drift in the machine's speed falls
@@ -58,10 +74,12 @@ func (t *trial) race(callers, stride int, contenders []contender) {
 			before, start := counts[i].Load(), time.Now()
 			time.AfterFunc(*slice, func() { stop.Store(true) })
 			harness.Together(callers, func(int) {
+				ctx, cancel := newRequest()
+				defer cancel()
 				for !stop.Load() {
 					end := int(counts[i].Add(int64(stride)))
 					for n := end - stride; n < end; n++ {
-						c.do(n)
+						c.do(ctx, n)
 					}
 				}
 			})
