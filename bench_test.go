@@ -205,8 +205,7 @@ func BenchmarkL1Hit(b *testing.B) {
 	b.Run("NoCopy/int", func(b *testing.B) { benchL1Get(b, tier.Config[int64, product]{NoCopy: true}, intKey) })
 	b.Run("NoCopy/string", func(b *testing.B) { benchL1Get(b, tier.Config[string, product]{NoCopy: true}, stringKey) })
 	b.Run("NoCopy/struct", func(b *testing.B) {
-		spell := func(k pair) string { return fmt.Sprint(k.Tenant, ":", k.ID) }
-		benchL1Get(b, tier.Config[pair, product]{NoCopy: true, Key: spell}, func(i int64) pair { return pair{int32(i % 7), i} })
+		benchL1Get(b, tier.Config[pair, product]{NoCopy: true}, func(i int64) pair { return pair{int32(i % 7), i} })
 	})
 	b.Run("NoCopy/tagged", func(b *testing.B) {
 		tags := func(k int64) []string { return []string{fmt.Sprint("tenant:", k%100)} }

@@ -140,7 +140,9 @@ func openTiercache[K comparable, V any](t *trial, library string, s setup[K, V])
 			}
 			return rows, nil
 		},
-		Key: s.spell,
+	}
+	if library == tiercacheNoLag {
+		cfg.SourceLag = tier.Off
 	}
 	return client, got(tier.New(client, cfg))
 }

@@ -50,7 +50,7 @@ func main() {
 	var results []*series
 	for _, scenarios := range [][]scenario{
 		l1Scenarios(deployments[0]), l2Scenarios(deployments), coherenceScenarios(deployments),
-		serviceScenarios(deployments[0]), hitRatioScenarios(), memoryScenarios(),
+		serviceScenarios(deployments[0]), hitRatioScenarios(), memoryScenarios(), featureScenarios(deployments[0]),
 	} {
 		for _, s := range scenarios {
 			if wanted.MatchString(s.name) {
