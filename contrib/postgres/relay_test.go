@@ -94,9 +94,10 @@ func TestRowsOutlastRedisAndTheRelaysClient(t *testing.T) {
 	r := rigOn(t, sharedPostgres(), server)
 	r.stock(1)
 	r.watch()
-	stored := func() bool { return server.Admin.StrLen(ctx, r.prefix+":product:1").Val() > 22 } // more than a lease
-	r.warm(1)
-	r.await("the fill", stored)
+	prices := r.prices(r.client())
+	r.await("the old value to be stored", func() bool {
+		return prices.Set(ctx, 1, 100) == nil && server.Admin.Exists(ctx, r.prefix+":product:1").Val() == 1
+	})
 	server.Save()
 	first := r.client()
 	server.Kill()
