@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,15 +29,17 @@ var (
 )
 
 type api struct {
-	db       store
-	client   *tier.Client
-	products *tier.Cache[key, product]
+	db store
+	caches
 }
 
 func (a api) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /tenants/{tenant}/products/{id}", handler(a.get))
 	mux.Handle("GET /tenants/{tenant}/products", handler(a.getMany))
+	mux.Handle("GET /tenants/{tenant}/cheapest", handler(a.getCheapest))
+	mux.Handle("GET /tenants/{tenant}/storefront", handler(a.getStorefront))
+	mux.Handle("PUT /tenants/{tenant}/storefront", handler(a.putStorefront))
 	mux.Handle("PUT /tenants/{tenant}/products/{id}", handler(a.put))
 	mux.Handle("POST /tenants/{tenant}/discount", handler(a.discount))
 	mux.Handle("GET /metrics", promhttp.Handler())
@@ -48,7 +51,19 @@ func (a api) get(w http.ResponseWriter, r *http.Request, tenant string) error {
 	if err != nil {
 		return err
 	}
-	item, err := a.products.GetItem(r.Context(), k)
+	return serve(a.read(r), w, a.products, k)
+}
+
+func (a api) getCheapest(w http.ResponseWriter, r *http.Request, tenant string) error {
+	return serve(a.read(r), w, a.cheapest, tenant)
+}
+
+func (a api) getStorefront(w http.ResponseWriter, r *http.Request, tenant string) error {
+	return serve(a.read(r), w, a.storefronts, tenant)
+}
+
+func serve[K comparable, V any](ctx context.Context, w http.ResponseWriter, cache *tier.Cache[K, V], k K) error {
+	item, err := cache.GetItem(ctx, k)
 	if err != nil {
 		return err
 	}
@@ -67,7 +82,7 @@ func (a api) getMany(w http.ResponseWriter, r *http.Request, tenant string) (err
 			return err
 		}
 	}
-	found, err := a.products.GetMany(r.Context(), keys)
+	found, err := a.products.GetMany(a.read(r), keys)
 	if err != nil {
 		return err // a partial answer would pass off failed keys as missing
 	}
@@ -87,14 +102,26 @@ func (a api) put(w http.ResponseWriter, r *http.Request, tenant string) error {
 	if err := readJSON(r, &p); err != nil {
 		return err
 	}
-	if p.Name == "" || p.Cents < 1 || p.Cents > maxCents {
+	if !validText(p.Name) || p.Cents < 1 || p.Cents > maxCents {
 		return fmt.Errorf("%w: a product needs a name, and cents from 1 to %d", errBadRequest, maxCents)
 	}
-	if err := a.db.put(k, p); err != nil {
+	// The table is watched, but a trigger's invalidation comes too late for the writer's next read.
+	return a.commit(w, r, func(ctx context.Context, t tx) error {
+		return errors.Join(t.put(ctx, k, p), a.products.Publish(ctx, k), a.cheapest.Publish(ctx, tenant))
+	})
+}
+
+func (a api) putStorefront(w http.ResponseWriter, r *http.Request, tenant string) error {
+	var body struct{ Title string }
+	if err := readJSON(r, &body); err != nil {
 		return err
 	}
-	// An insert is published too, since not-found is cached.
-	return committed(w, a.products.Publish(r.Context(), k))
+	if !validText(body.Title) {
+		return fmt.Errorf("%w: a storefront needs a title", errBadRequest)
+	}
+	return a.commit(w, r, func(ctx context.Context, t tx) error {
+		return errors.Join(t.setTitle(ctx, tenant, body.Title), a.storefronts.Publish(ctx, tenant))
+	})
 }
 
 func (a api) discount(w http.ResponseWriter, r *http.Request, tenant string) error {
@@ -105,24 +132,17 @@ func (a api) discount(w http.ResponseWriter, r *http.Request, tenant string) err
 	if body.Percent < 1 || body.Percent > 99 {
 		return fmt.Errorf("%w: percent must be from 1 to 99", errBadRequest)
 	}
-	if err := a.db.discount(tenant, body.Percent); err != nil {
-		return err
-	}
-	return committed(w, a.client.PublishTags(r.Context(), tenantTag(tenant)))
+	return a.commit(w, r, func(ctx context.Context, t tx) error {
+		return errors.Join(t.discount(ctx, tenant, body.Percent),
+			a.client.PublishTags(ctx, tenantTag(tenant)), a.cheapest.Publish(ctx, tenant))
+	})
 }
 
-// committed answers a write that stands, whatever became of its invalidation. An error
-// status would invite the caller to repeat the write, and apply a discount twice.
-func committed(w http.ResponseWriter, publishErr error) error {
-	status := http.StatusNoContent
-	if errors.Is(publishErr, tier.ErrQueued) {
-		log.Println("the invalidation is being retried:", publishErr)
-		status = http.StatusAccepted
-	} else if publishErr != nil {
-		log.Println("not invalidated, so the old value may last until its TTL:", publishErr)
-		status = http.StatusAccepted
+func (a api) commit(w http.ResponseWriter, r *http.Request, change func(context.Context, tx) error) error {
+	if err := a.write(w, r, a.db, change); err != nil {
+		return err
 	}
-	w.WriteHeader(status)
+	w.WriteHeader(http.StatusNoContent)
 	return nil
 }
 
@@ -153,6 +173,14 @@ func parseKey(tenant, id string) (key, error) {
 		return key{}, fmt.Errorf("%w: id %q is not a positive integer", errBadRequest, id)
 	}
 	return key{tenant, n}, nil
+}
+
+// validText refuses NUL, which PostgreSQL cannot store.
+func validText(text string) bool { return text != "" && !strings.Contains(text, "\x00") }
+
+func noCache(r *http.Request) bool {
+	directives := strings.Join(r.Header.Values("Cache-Control"), ",")
+	return strings.Contains(strings.ToLower(directives), "no-cache")
 }
 
 func readJSON(r *http.Request, into any) error {

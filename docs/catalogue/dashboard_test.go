@@ -18,16 +18,19 @@ import (
 const contrib = "../../contrib/prometheus"
 
 func TestDashboardQueriesHaveData(t *testing.T) {
+	t.Parallel()
 	queries := dashboardQueries(t)
-	a, b, _ := startPair(t)
+	a, b, _, _ := startPair(t)
 	prom := startPrometheus(t, a, b)
 
 	const path = "/tenants/north/products/1"
 	eventually(t, func(c *assert.CollectT) {
-		// Each round has a load and hits in both tiers, or the ratios would be 0/0.
+		// Each round has a load and hits in both tiers of every cache, or the ratios would be 0/0.
 		a.do(c, "PUT", path, tea(100))
-		for _, p := range []process{a, b, a, b} {
-			p.get(c, path)
+		for _, path := range []string{path, "/tenants/north/cheapest", "/tenants/north/storefront"} {
+			for _, p := range []process{a, b, a, b} {
+				p.get(c, path)
+			}
 		}
 		require.Equal(c, []string{"1", "1"}, query(c, prom, "up"))
 		for _, expr := range queries {

@@ -1,12 +1,12 @@
 package main
 
 import (
+	"database/sql"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tiercache/tiercache/internal/testkit/pgtest"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
 )
 
@@ -56,17 +57,20 @@ func start(t *testing.T, cmd *exec.Cmd, addr, readyPath string) process {
 }
 
 // startPair runs two instances on one new database and one new Redis.
-func startPair(t *testing.T) (a, b process, server *redistest.Server) {
+func startPair(t *testing.T) (a, b process, server *redistest.Server, db *sql.DB) {
 	t.Helper()
 	server = redistest.Start(t)
-	dbFile := filepath.Join(t.TempDir(), "catalogue.db")
+	dbURL := pgtest.Start(t).URL("postgres")
+	db, err := sql.Open("pgx", dbURL)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = db.Close() })
 	instance := func() process {
 		addr := freeAddress(t)
-		cmd := exec.Command(os.Args[0], "-listen", addr, "-db", dbFile, "-redis", "redis://"+server.Addr)
+		cmd := exec.Command(os.Args[0], "-listen", addr, "-db", dbURL, "-redis", "redis://"+server.Addr)
 		cmd.Env = append(os.Environ(), "CATALOGUE_RUN_MAIN=1")
 		return start(t, cmd, addr, "/metrics")
 	}
-	return instance(), instance(), server
+	return instance(), instance(), server, db
 }
 
 func eventually(t *testing.T, check func(*assert.CollectT)) {
@@ -79,24 +83,42 @@ type reply struct {
 	body, cache string
 }
 
-func (p process) do(t require.TestingT, method, path, body string) reply {
+// send makes a request with headers of the form "Name: value", and also returns the reply's cookies in that form.
+func (p process) send(t require.TestingT, method, path, body string, headers ...string) (_ reply, cookies []string) {
 	request, err := http.NewRequest(method, "http://"+string(p)+path, strings.NewReader(body))
 	require.NoError(t, err)
+	for _, header := range headers {
+		name, value, _ := strings.Cut(header, ": ")
+		request.Header.Add(name, value)
+	}
 	response, err := (&http.Client{Timeout: patience}).Do(request)
 	require.NoError(t, err)
 	defer func() { _ = response.Body.Close() }()
 	text, err := io.ReadAll(response.Body)
 	require.NoError(t, err)
-	return reply{response.StatusCode, strings.TrimSpace(string(text)), response.Header.Get("X-Cache")}
+	for _, cookie := range response.Cookies() {
+		cookies = append(cookies, "Cookie: "+cookie.Name+"="+cookie.Value)
+	}
+	return reply{response.StatusCode, strings.TrimSpace(string(text)), response.Header.Get("X-Cache")}, cookies
 }
 
-func (p process) get(t require.TestingT, path string) reply { return p.do(t, "GET", path, "") }
+func (p process) do(t require.TestingT, method, path, body string, headers ...string) reply {
+	got, _ := p.send(t, method, path, body, headers...)
+	return got
+}
 
-// metric returns the value of a tiercache metric, of which an instance has one series.
-func (p process) metric(t require.TestingT, name string) float64 {
-	match := regexp.MustCompile(`(?m)^tiercache_` + name + `\{.*\} (\S+)$`).FindStringSubmatch(p.get(t, "/metrics").body)
-	require.NotNil(t, match, "no metric %s", name)
-	value, err := strconv.ParseFloat(match[1], 64)
-	require.NoError(t, err)
-	return value
+func (p process) get(t require.TestingT, path string, headers ...string) reply {
+	return p.do(t, "GET", path, "", headers...)
+}
+
+// metric returns the sum of a tiercache metric's series.
+func (p process) metric(t require.TestingT, name string) (sum int) {
+	matches := regexp.MustCompile(`(?m)^tiercache_`+name+`\{.*\} (\S+)$`).FindAllStringSubmatch(p.get(t, "/metrics").body, -1)
+	require.NotEmpty(t, matches, "no metric %s", name)
+	for _, match := range matches {
+		value, err := strconv.Atoi(match[1])
+		require.NoError(t, err)
+		sum += value
+	}
+	return sum
 }

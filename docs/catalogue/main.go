@@ -1,4 +1,4 @@
-// Catalogue is an example service: products in SQLite, read through tiercache.
+// Catalogue is an example service: products in PostgreSQL, read through tiercache.
 package main
 
 import (
@@ -15,22 +15,24 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
 
+	tierpg "github.com/tiercache/tiercache/contrib/postgres"
 	tierprom "github.com/tiercache/tiercache/contrib/prometheus"
 	"github.com/tiercache/tiercache/tier"
 )
 
 func main() {
 	listen := flag.String("listen", "127.0.0.1:8080", "address to serve HTTP on")
-	dbFile := flag.String("db", "catalogue.db", "SQLite file, created if it is missing")
+	dbURL := flag.String("db", "postgres:///catalogue", "URL of the PostgreSQL database")
 	redisURL := flag.String("redis", "redis://127.0.0.1:6379", "URL of the Redis server")
 	flag.Parse()
-	if err := run(*listen, *dbFile, *redisURL); err != nil {
+	if err := run(*listen, *dbURL, *redisURL); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(listen, dbFile, redisURL string) (err error) {
+func run(listen, dbURL, redisURL string) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
@@ -41,7 +43,7 @@ func run(listen, dbFile, redisURL string) (err error) {
 	rdb := redis.NewClient(options)
 	defer func() { err = errors.Join(err, rdb.Close()) }()
 
-	db, err := openStore(ctx, dbFile)
+	db, err := openStore(ctx, dbURL)
 	if err != nil {
 		return fmt.Errorf("-db: %w", err)
 	}
@@ -55,29 +57,22 @@ func run(listen, dbFile, redisURL string) (err error) {
 	defer func() { err = errors.Join(err, client.Close()) }()
 	prometheus.MustRegister(tierprom.NewCollector(client))
 
-	products, err := tier.New(client, tier.Config[key, product]{
-		Name:     "product",
-		TTL:      10 * time.Minute,
-		LoadMany: db.load,
-		Key:      func(k key) string { return fmt.Sprintf("%s:%d", k.Tenant, k.ID) },
-		Tags:     func(k key) []string { return []string{tenantTag(k.Tenant)} },
-	})
+	cached, err := newCaches(ctx, client, db)
 	if err != nil {
 		return err
 	}
 
-	server := &http.Server{Addr: listen, Handler: api{db, client, products}.routes(), ReadTimeout: 10 * time.Second}
-	failed := make(chan error, 1)
-	go func() { failed <- server.ListenAndServe() }()
-	select {
-	case err := <-failed:
-		return err
-	case <-ctx.Done():
-	}
-	// A write under way must reach its Publish before the Client closes.
+	server := &http.Server{Addr: listen, Handler: api{db, cached}.routes(), ReadTimeout: 10 * time.Second}
+	running, ctx := errgroup.WithContext(ctx)
+	running.Go(func() error { return tierpg.Relay(ctx, db.DB, client) })
+	running.Go(func() error {
+		if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+			return err
+		}
+		return nil
+	})
+	<-ctx.Done()
 	grace, cancel := context.WithTimeout(context.Background(), 15*time.Second)
 	defer cancel()
-	return server.Shutdown(grace)
+	return errors.Join(server.Shutdown(grace), running.Wait())
 }
-
-func tenantTag(tenant string) string { return "tenant:" + tenant }
