@@ -41,7 +41,7 @@ func NewClient(cfg ClientConfig) (*Client, error) {
 	}
 	trust := bus.NewTrust(cfg.MaxStaleness, cfg.OutageStaleness)
 	c := &Client{cfg: cfg, flights: flight.NewGroup(flight.Shared{
-		Memory: l1.NewStore(cfg.L1MaxBytes), Trust: trust, Changes: bus.NewChanges(trust),
+		Memory: l1.NewStore(cfg.L1MaxBytes), Trust: trust, Changes: bus.NewChanges(trust, cfg.L1MaxBytes/10),
 		Logger: cfg.Logger.With("prefix", cfg.Prefix), OutageStaleness: cfg.OutageStaleness, PollInterval: flight.PollInterval,
 	})}
 	if cfg.Redis != nil {

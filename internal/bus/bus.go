@@ -88,7 +88,7 @@ func start(cfg Config, s server) (*Bus, error) {
 		changes: cfg.Changes, handler: cfg.Handler, logger: cfg.Logger, origin: rand.Text()[:12],
 		early: map[position]earlyRecord{}, lost: map[uint64]*record{},
 	}
-	b.outbox.changes = cfg.Changes
+	b.outbox.changes, cfg.Changes.maxCost = cfg.Changes, maxMemoryCost
 	for _, c := range []*chan struct{}{&b.queued, &b.wanted, &b.subscribed, &b.recovered, &b.lost, &b.beaten} {
 		*c = make(chan struct{}, 1)
 	}

@@ -29,8 +29,9 @@ const undated = time.Duration(math.MinInt64)
 // It keeps two orders. The sequence counts changes as they reach this process, and
 // serves Since. The step counts positions as they are applied, and serves Judge.
 type Changes struct {
-	trust *Trust
-	mark  atomic.Pointer[Mark]
+	trust   *Trust
+	maxCost int
+	mark    atomic.Pointer[Mark]
 	// These are written under mu, and read without it to skip it.
 	sequence atomic.Uint64 // of the last change, even if its drop is still running
 	size     atomic.Int64  // len(names)
@@ -63,9 +64,11 @@ type Mark struct {
 	Latest  xfetch.Position // the newest that is known to have been announced
 }
 
-// NewChanges returns an empty memory.
-func NewChanges(trust *Trust) *Changes {
-	c := &Changes{trust: trust}
+// NewChanges returns an empty memory that takes about so many bytes at most, within
+// limits. A Bus raises that to the upper one, since it must remember all that the log holds.
+func NewChanges(trust *Trust, bytes int64) *Changes {
+	const least = 256 << 10 // with less, a few writes during a load would keep it from being stored
+	c := &Changes{trust: trust, maxCost: int(min(max(bytes, least), maxMemoryCost))}
 	c.mark.Store(&Mark{})
 	return c
 }
@@ -156,7 +159,7 @@ func (c *Changes) latestLocked(names []Name) change {
 
 // Apply notes a change in a Client without Redis, and calls drop to take it out of L1.
 func (c *Changes) Apply(m Message, drop func()) {
-	r := &record{names: namesOf(m.targets()), at: c.trust.Now()}
+	r := &record{names: namesOf(m.borrowedTargets()), at: c.trust.Now()}
 	r.cost = cost(0, len(r.names))
 	c.hear(r, r.at, drop)
 	c.mu.Lock()

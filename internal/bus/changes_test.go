@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-func localChanges() *Changes { return NewChanges(NewTrust(maxStaleness, time.Minute)) }
+func localChanges() *Changes { return NewChanges(NewTrust(maxStaleness, time.Minute), maxMemoryCost) }
 
 func TestSinceSeesOnlyLaterChangesOfItsNames(t *testing.T) {
 	tagged := append(named("k"), TagName("t"))

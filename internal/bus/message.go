@@ -73,7 +73,7 @@ type target struct {
 func (t target) widened() target { return target{cache: t.cache, all: true} }
 
 // bytes is about what it costs to remember t.
-func (t target) bytes() int { return 96 + len(t.name) }
+func (t target) bytes() int { return 128 + len(t.name) }
 
 func (t target) hash() Name {
 	switch {
@@ -99,15 +99,23 @@ func namesOf(targets []target) []Name {
 // targets copies m's strings, which may lie in a buffer that the caller uses again.
 func (m Message) targets() []target {
 	m.Cache = strings.Clone(m.Cache)
+	targets := m.borrowedTargets()
+	for i := range targets {
+		targets[i].name = strings.Clone(targets[i].name)
+	}
+	return targets
+}
+
+func (m Message) borrowedTargets() []target {
 	targets := make([]target, 0, len(m.Keys)+len(m.Tags)+1)
 	if m.All {
 		targets = append(targets, target{cache: m.Cache, all: true})
 	}
 	for _, key := range m.Keys {
-		targets = append(targets, target{cache: m.Cache, name: strings.Clone(key)})
+		targets = append(targets, target{cache: m.Cache, name: key})
 	}
 	for _, tag := range m.Tags {
-		targets = append(targets, target{name: strings.Clone(tag)})
+		targets = append(targets, target{name: tag})
 	}
 	return targets
 }

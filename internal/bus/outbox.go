@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"encoding"
 	"sync"
 	"sync/atomic"
 
@@ -19,7 +20,20 @@ type errand struct {
 	// complete it. In the second pass it is the change's step.
 	serial uint64
 	sweep  *l2.Sweep // how far the deletion of all has come; nil before it begins
+
+	// These are for the first attempt. A retry always deletes, and then announces.
+	plan  plan // the same for all errands of a message
+	lease encoding.BinaryMarshaler
 }
+
+// A plan says how the old value leaves Redis.
+type plan uint8
+
+const (
+	deleteFirst   plan = iota
+	writeInScript      // the announcing script deletes it, or puts the lease in its place
+	announceOnly       // the caller has put a lease in its place
+)
 
 func errandsOf(targets []target) []errand {
 	errands := make([]errand, len(targets))
@@ -87,7 +101,7 @@ func (o *outbox) putLocked(e errand) {
 	if o.errands == nil {
 		o.errands = map[target]errand{}
 	}
-	e.serial = o.serial
+	e.serial, e.lease = o.serial, nil
 	o.errands[e.target] = e
 }
 

@@ -3,8 +3,8 @@ package bus
 import (
 	"cmp"
 	"context"
+	"encoding"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/pipe"
@@ -12,10 +12,19 @@ import (
 	"github.com/tiercache/tiercache/xfetch"
 )
 
+// mostWrites bounds the keys that one caller has the announcing script write.
+const mostWrites = 256
+
 // Publish drops what m names here, deletes it from Redis, and announces it. After an
 // error, it has still been dropped here, and the rest is being retried.
 func (b *Bus) Publish(ctx context.Context, m Message) error {
-	_, err := b.publish(ctx, m, func() { b.Handler.Invalidate(m) }, false)
+	errands := errandsOf(m.targets())
+	if !m.All && b.CanSeize(len(errands)) {
+		for i := range errands {
+			errands[i].plan = writeInScript
+		}
+	}
+	_, err := b.publish(ctx, errands, func() { b.Handler.Invalidate(m) })
 	return err
 }
 
@@ -23,33 +32,40 @@ func (b *Bus) Publish(ctx context.Context, m Message) error {
 // It calls drop in place of the Handler, and returns a position at which a fill is Current.
 // After an error the keys are queued as if they had been published.
 func (b *Bus) Announce(ctx context.Context, m Message, drop func()) (xfetch.Position, error) {
-	p, err := b.publish(ctx, m, drop, true)
+	return b.Seize(ctx, m, nil, drop)
+}
+
+// CanSeize reports whether the announcing script can write so many keys.
+func (b *Bus) CanSeize(n int) bool { return n <= mostWrites && b.server.deletesInScripts() }
+
+// Seize is Announce that also seizes the leases, one for each of m's keys, if CanSeize
+// allows it. A key whose lease is nil is deleted, and so are all on a full Redis.
+func (b *Bus) Seize(ctx context.Context, m Message, leases []encoding.BinaryMarshaler, drop func()) (xfetch.Position, error) {
+	errands := errandsOf(m.targets())
+	for i := range errands {
+		errands[i].plan = announceOnly
+		if leases != nil {
+			errands[i].plan, errands[i].lease = writeInScript, leases[i]
+		}
+	}
+	p, err := b.publish(ctx, errands, drop)
 	if err == nil {
 		_ = b.Reach(ctx, p) // if it fails, p is merely Ahead
 	}
 	return p, err
 }
 
-func (b *Bus) publish(ctx context.Context, m Message, drop func(), deleted bool) (position, error) {
-	targets := m.targets()
-	if len(targets) == 0 {
+func (b *Bus) publish(ctx context.Context, errands []errand, drop func()) (position, error) {
+	if len(errands) == 0 {
 		return b.Changes.Mark().Applied, nil
 	}
 	// The drop comes before the announcement, which moves Applied. Until the delivery
 	// ends, Judge keeps the old value in L2 from coming back into L1.
-	names := namesOf(targets)
+	names := namesOf(targetsOf(errands))
 	b.Changes.begin(names, drop)
 	defer b.Changes.owe(names, -1)
-
-	errands := errandsOf(targets)
-	for i := range errands {
-		errands[i].deleted = deleted
-	}
-	last, err := deliver(ctx, b.server, errands, b.server.deletesInScripts(), b.share)
+	last, err := deliver(ctx, b.server, errands, b.share)
 	if err != nil {
-		for i := range errands { // a lease that is seized but never filled must go too
-			errands[i].deleted = errands[i].deleted && !deleted
-		}
 		b.enqueue(errands)
 	}
 	return last.next, err
@@ -58,7 +74,7 @@ func (b *Bus) publish(ctx context.Context, m Message, drop func(), deleted bool)
 // Publish deletes and announces for a process that has no Bus. It does not retry.
 func Publish(ctx context.Context, store *l2.Store, m Message) error {
 	s := newServer(store)
-	last, err := deliver(ctx, s, errandsOf(m.targets()), false, func(ctx context.Context, l letter) (receipt, error) {
+	last, err := deliver(ctx, s, errandsOf(m.targets()), func(ctx context.Context, l letter) (receipt, error) {
 		l.id = rand.Uint64()
 		return sendOne(ctx, s, l)
 	})
@@ -67,20 +83,15 @@ func Publish(ctx context.Context, store *l2.Store, m Message) error {
 
 // deliver deletes errands and then announces them, and notes in each how far it got. An
 // announcement must not overtake its delete, so the two share a round trip only as one script.
-func deliver(
-	ctx context.Context, s server, errands []errand, inScript bool, send func(context.Context, letter) (receipt, error),
-) (last receipt, err error) {
-	const mostInScript = 256
-	inScript = inScript && len(errands) <= mostInScript &&
-		!slices.ContainsFunc(errands, func(e errand) bool { return e.all || e.deleted })
+func deliver(ctx context.Context, s server, errands []errand, send func(context.Context, letter) (receipt, error)) (last receipt, err error) {
 	var removeErr error
-	if !inScript {
+	if len(errands) > 0 && errands[0].plan == deleteFirst {
 		removeErr = s.remove(ctx, errands)
 	}
 	ready, targets := make([]*errand, 0, len(errands)), make([]target, 0, len(errands))
-	for i := range errands {
-		if inScript || errands[i].deleted {
-			ready, targets = append(ready, &errands[i]), append(targets, errands[i].target)
+	for i, e := range errands {
+		if e.deleted || e.plan != deleteFirst {
+			ready, targets = append(ready, &errands[i]), append(targets, e.target)
 		}
 	}
 	for len(targets) > 0 {
@@ -88,7 +99,13 @@ func deliver(
 			return last, ctx.Err()
 		}
 		n := oneBody(targets)
-		last, err = send(ctx, letter{targets: targets[:n], deletes: inScript})
+		l := letter{targets: targets[:n]}
+		for _, e := range ready[:n] {
+			if e.plan == writeInScript {
+				l.writes = append(l.writes, write{e.target, e.lease})
+			}
+		}
+		last, err = send(ctx, l)
 		if err != nil {
 			return last, cmp.Or(removeErr, err)
 		}
@@ -163,13 +180,16 @@ func (b *Bus) sendForever(ctx context.Context) {
 	for {
 		select {
 		case first := <-b.shares:
-			shares := b.gather([]*share{first})
-			err := b.sendShares(ctx, shares)
-			if err != nil && pipe.Unhealthy(err) {
+			shares, l := b.gather([]*share{first}), letter{id: rand.Uint64()}
+			for _, s := range shares {
+				l.targets, l.writes = append(l.targets, s.targets...), append(l.writes, s.writes...)
+			}
+			r, err := b.send(ctx, l)
+			if pipe.Unhealthy(err) {
 				shares = b.gather(shares) // or those who wait would sit through a second timeout
 			}
 			for _, s := range shares {
-				s.err = cmp.Or(s.err, err)
+				s.receipt, s.err = r, err
 				close(s.done)
 			}
 		case <-ctx.Done():
@@ -190,34 +210,9 @@ func (b *Bus) gather(shares []*share) []*share {
 	return shares
 }
 
-// sendShares keeps the letters that delete apart, since the others may be for seized leases.
-func (b *Bus) sendShares(ctx context.Context, shares []*share) error {
-	for _, deletes := range [...]bool{true, false} {
-		l := letter{id: rand.Uint64(), deletes: deletes}
-		for _, s := range shares {
-			if s.deletes == deletes {
-				l.targets = append(l.targets, s.targets...)
-			}
-		}
-		if len(l.targets) == 0 {
-			continue
-		}
-		r, err := b.send(ctx, l)
-		if err != nil {
-			return err
-		}
-		for _, s := range shares {
-			if s.deletes == deletes {
-				s.receipt = r
-			}
-		}
-	}
-	return nil
-}
-
 // Released tells the processes that wait for the leases of m's keys. It does not wait.
 func (b *Bus) Released(m Message) {
-	for targets := m.targets(); len(targets) > 0; {
+	for targets := m.borrowedTargets(); len(targets) > 0; {
 		n := oneBody(targets)
 		b.server.notify(unnumbered(encode("", targets[:n])))
 		targets = targets[n:]

@@ -2,6 +2,7 @@ package bus
 
 import (
 	"context"
+	"encoding"
 	"sync"
 	"testing"
 	"time"
@@ -9,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/tiercache/tiercache/internal/testkit/redistest"
 )
 
 func TestAnOwnChangeCountsWhenItIsMade(t *testing.T) {
@@ -45,6 +48,35 @@ func TestAnnounceReturnsAPositionForTheFill(t *testing.T) {
 		assert.Equal(t, []string{"earlier"}, n.drops())
 		assert.Equal(t, "a lease", r.rdb.Get(ctx, "p:c:k").Val())
 	})
+}
+
+type lease string
+
+func (l lease) MarshalBinary() ([]byte, error) { return []byte(l), nil }
+
+func TestSeizeWritesLeasesOnceAndNotOnAFullRedis(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	r := newRig(t, server)
+	n := r.node()
+	require.Eventually(t, func() bool { return n.CanSeize(2) }, time.Minute, time.Millisecond)
+	values := func() []any { return r.rdb.MGet(ctx, "p:c:k", "p:c:unstorable").Val() }
+	r.rdb.MSet(ctx, "p:c:k", "old", "p:c:unstorable", "old")
+	p, err := n.Seize(ctx, keys("k", "unstorable"), []encoding.BinaryMarshaler{lease("first"), nil}, func() {})
+	require.NoError(t, err)
+	assert.Equal(t, []any{"first", nil}, values())
+	assert.Equal(t, Current, n.judge(p, "k"))
+
+	k := keys("k").targets()
+	again, err := n.send(ctx, letter{id: p.ID, targets: k, writes: []write{{k[0], lease("resent")}}})
+	require.NoError(t, err)
+	assert.Equal(t, p, again.next)
+	assert.NotContains(t, values(), "resent")
+
+	server.Do("config", "set", "maxmemory", 1)
+	_, err = n.Seize(ctx, keys("k"), []encoding.BinaryMarshaler{lease("second")}, func() {})
+	require.NoError(t, err)
+	assert.Equal(t, []any{nil, nil}, values())
 }
 
 func TestAQueuedKeyIsCopied(t *testing.T) {
@@ -107,10 +139,10 @@ func TestABulkIsPacedByItsSubscribers(t *testing.T) {
 	inBubble(t, func(t *testing.T, _ *rig) {
 		errands, began := errandsOf(targets), time.Now()
 		for i := range errands {
-			errands[i].deleted = true
+			errands[i].plan = announceOnly
 		}
 		var sent []time.Duration
-		_, err := deliver(ctx, noRemovals{}, errands, false, func(_ context.Context, l letter) (receipt, error) {
+		_, err := deliver(ctx, nil, errands, func(_ context.Context, l letter) (receipt, error) {
 			sent = append(sent, time.Since(began))
 			return receipt{announcement: announcement{payload: encode("", l.targets)}, subscribers: 1000}, nil
 		})
@@ -120,10 +152,6 @@ func TestABulkIsPacedByItsSubscribers(t *testing.T) {
 		assert.InDelta(t, 0.48, sent[3].Seconds(), 0.03, "three times 32 MB, at 200 MB a second")
 	})
 }
-
-type noRemovals struct{ server }
-
-func (noRemovals) remove(context.Context, []errand) error { return nil }
 
 func TestAFullOutboxWidens(t *testing.T) {
 	changes := localChanges()

@@ -89,7 +89,7 @@ func (r *rig) node(prepare ...func(*node)) *node {
 	logger := slog.New(slog.NewTextHandler(n, nil))
 	store, trust := r.store(logger), NewTrust(maxStaleness, 30*time.Second)
 	n.server = newServer(store)
-	n.Bus, _ = start(Config{store, trust, NewChanges(trust), handler{n}, timeout, logger}, faulty{n.server, n})
+	n.Bus, _ = start(Config{store, trust, NewChanges(trust, 0), handler{n}, timeout, logger}, faulty{n.server, n})
 	r.t.Cleanup(func() { _ = n.Close() })
 	return n
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/pipe"
+	"github.com/tiercache/tiercache/l2"
 )
 
 const (
@@ -103,10 +104,15 @@ end
 `
 
 // announceScript takes the channel, the message's ID, the ID that it had before a
-// rollback, its age, its cost and its body. It first deletes the keys after the log's.
+// rollback, its age, its cost and its body. Then, for each key after the log's, it takes a
+// lease to put there, or nothing to delete it. Only a first write shows that Redis is full,
+// and then every key is deleted.
 // It returns the two heads, the number of subscribers or why PUBLISH failed, and whether
 // the message is new. One that the log has is not announced again.
-var announceScript = pipe.NewScript(chainLua + `
+var announceScript = pipe.NewScript(fmt.Sprintf(`
+local leaseMs = %d
+local full = table.concat(ARGV, '', 7) ~= '' and type(redis.pcall('SETRANGE', key, 0, '')) == 'table'
+`, l2.LeaseTime.Milliseconds()) + chainLua + `
 local id, body = ARGV[2], ARGV[6]
 local previous = count and head or '-'
 count = count or 0
@@ -120,7 +126,10 @@ withLog(function()
 end)
 if before then return {before, 0, 0} end
 
-for i = 3, #KEYS do call('DEL', KEYS[i]) end
+for i = 3, #KEYS do
+	local lease = ARGV[i + 4]
+	if full or lease == '' then call('DEL', KEYS[i]) else call('SET', KEYS[i], lease, 'PX', leaseMs) end
+end
 setHead(int(count + 1) .. ':' .. id)
 local receivers = redis.pcall('PUBLISH', ARGV[1], heads .. ' ' .. body)
 return {heads, type(receivers) == 'table' and receivers.err or receivers, 1}

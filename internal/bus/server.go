@@ -3,6 +3,7 @@ package bus
 import (
 	"cmp"
 	"context"
+	"encoding"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -21,7 +22,7 @@ import (
 type server interface {
 	// remove deletes the errands that are not yet deleted, and notes which now are.
 	remove(ctx context.Context, errands []errand) error
-	// deletesInScripts reports whether a letter may delete its targets.
+	// deletesInScripts reports whether a letter may have writes.
 	deletesInScripts() bool
 	announce(ctx context.Context, letters []letter) ([]receipt, error)
 	// notify publishes outside the chain, where a loss goes unnoticed. It does not wait.
@@ -49,7 +50,13 @@ type letter struct {
 	age      time.Duration
 	origin   string
 	targets  []target
-	deletes  bool // the announcing script deletes the targets first
+	writes   []write
+}
+
+// A write is what the announcing script does to a target's key first.
+type write struct {
+	target
+	lease encoding.BinaryMarshaler // to put there; with none, the key is deleted
 }
 
 // A receipt says where in the chain a letter is.
@@ -155,8 +162,8 @@ func (s redisServer) announce(ctx context.Context, letters []letter) ([]receipt,
 		bodies[i] = encode(l.origin, l.targets)
 		ops[i] = s.chainOp(announceScript, s.store.Channel(), spellID(l.id), l.formerID, l.age.Milliseconds(),
 			cost(len(bodies[i]), len(l.targets)), bodies[i])
-		for j := 0; l.deletes && j < len(l.targets); j++ {
-			ops[i].MoreKeys = append(ops[i].MoreKeys, s.redisKey(l.targets[j]))
+		for _, w := range l.writes {
+			ops[i].MoreKeys, ops[i].Args = append(ops[i].MoreKeys, s.redisKey(w.target)), append(ops[i].Args, cmp.Or[any](w.lease, ""))
 		}
 	}
 	if err := s.pipe.Do(ctx, pipe.WriteLane, ops); err != nil {

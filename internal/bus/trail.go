@@ -19,7 +19,7 @@ type trail struct {
 
 	records   []*record // oldest first
 	passed    int       // how many of them the second pass has dealt with
-	cost      int       // of records; at most maxMemoryCost
+	cost      int       // of records; at most Changes.maxCost
 	forgotten uint64    // the highest step of a forgotten record
 	edge      position  // of the last forgotten record, to which a rollback may return
 	base      uint64    // the count from which the trail has every position up to applied
@@ -181,7 +181,7 @@ func (c *Changes) forget(longestRead time.Duration) {
 
 // forgetLocked drops the oldest records while they are done with or over the bound.
 func (c *Changes) forgetLocked(done func(*record) bool) {
-	for len(c.records) > 0 && (c.cost > maxMemoryCost || done(c.records[0])) {
+	for len(c.records) > 0 && (c.cost > c.maxCost || done(c.records[0])) {
 		r := c.records[0]
 		c.records[0] = nil
 		c.records, c.passed, c.cost = c.records[1:], max(c.passed-1, 0), c.cost-r.cost
