@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/tiercache/tiercache/internal/testkit/faultproxy"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
 )
@@ -37,7 +39,7 @@ var commonFaults = []fault{
 	{"subscribers dropped", nobody, command("client", "kill", "type", "pubsub")},
 	{"FLUSHALL", nobody, command("flushall")},
 	{"head evicted", nobody, func(p *process, _ *redistest.Server) func() {
-		p.helper.Del(context.Background(), prefix+"::head:{"+prefix+"}")
+		p.helper.Del(context.Background(), headKey)
 		return nil
 	}},
 	{"full", nobody, func(_ *process, s *redistest.Server) func() {
@@ -59,32 +61,71 @@ var standaloneFaults = []fault{
 	{"killed", everybody, func(_ *process, s *redistest.Server) func() {
 		s.Kill()
 		s.ForgetSnapshot()
-		return s.Restart
+		// The outage rule goes on when Redis comes back empty.
+		outageEnds := time.After(outageStaleness)
+		return func() { s.Restart(); <-outageEnds }
 	}},
-	// As a failover can, this undoes acknowledged invalidations. The promise is that
-	// the old values are gone two seconds later.
 	{"rolled back", everybody, func(p *process, s *redistest.Server) func() {
-		p.helperAllowed.Lock()
 		s.Save()
-		return func() {
-			defer p.helperAllowed.Unlock()
-			defer p.lastRollback.open()()
-			s.Restart()
-			time.Sleep(2 * time.Second)
-		}
+		return func() { p.loseWrites(s.Restart) }
 	}},
 }
 
 var clusterFaults = []fault{
 	{"slot moved", nobody, func(p *process, _ *redistest.Server) func() {
-		keys := []string{prefix + "::head:{" + prefix + "}", prefix + "::tag:group0", prefix + ":value:1", prefix + ":value:2"}
+		keys := []string{headKey, prefix + "::tag:group0", prefix + ":value:1", prefix + ":value:2"}
 		p.redis.(*redistest.Cluster).MoveSlot(keys[p.faults.Load()%4], func() { time.Sleep(50 * time.Millisecond) })
 		return nil
 	}},
-	{"failed over", everybody, func(p *process, primary *redistest.Server) func() {
+	{"handed over", everybody, func(p *process, primary *redistest.Server) func() {
 		p.redis.(*redistest.Cluster).HandOver(primary)
 		return nil
 	}},
+	{"failed over", everybody, failOver},
+	{"the head's shard failed over", everybody, func(p *process, _ *redistest.Server) func() {
+		return failOver(p, p.redis.(*redistest.Cluster).Owner(headKey))
+	}},
+}
+
+// failOver promotes a replica that has missed every write since the fault began.
+func failOver(p *process, primary *redistest.Server) func() {
+	nodes := p.redis.(*redistest.Cluster).Nodes
+	replica := nodes[(slices.Index(nodes, primary)+len(nodes)/2)%len(nodes)]
+	primary.StallReplication(replica)
+	return func() {
+		p.loseWrites(func() {
+			replica.Do("cluster", "failover", "takeover")
+			replica.Do("config", "set", "masterauth", "")
+			replica.Do("config", "set", "masteruser", "")
+			// Redis 7.0 undoes a failover that comes soon after another, so either may end as the replica.
+			require.Eventually(p.t, func() bool {
+				return primary.Info("master_link_status") == "up" || replica.Info("master_link_status") == "up"
+			}, time.Minute, 10*time.Millisecond)
+		})
+	}
+}
+
+// loseWrites runs a crash that undoes acknowledged invalidations. The promise is to the
+// Clients that have heard them, so all are made to, and to one that starts afterwards. No
+// write hides an old value until that one has read everything.
+func (w *world) loseWrites(crash func()) {
+	w.writing.Lock()
+	defer w.writing.Unlock()
+	catchUp := func() {
+		for _, p := range w.processes {
+			require.Eventually(w.t, func() bool { return p.client.CatchUp(context.Background(), "") == nil }, time.Minute, time.Millisecond)
+		}
+	}
+	catchUp()
+	crash()
+	catchUp()
+	time.Sleep(2 * maxStaleness) // in which the log is made whole
+
+	newcomer := w.newProcess(0)
+	require.Eventually(w.t, func() bool { return newcomer.client.CatchUp(context.Background(), "") == nil }, time.Minute, time.Millisecond)
+	newcomer.id = len(w.processes)
+	newcomer.readAll()
+	newcomer.close()
 }
 
 func command(args ...any) func(*process, *redistest.Server) func() {

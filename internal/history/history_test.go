@@ -25,7 +25,7 @@ var (
 	seed     = flag.Uint64("seed", 1, "seed of the faults and the traffic; 0 picks one")
 )
 
-const prefix = "history"
+const prefix, headKey = "history", "history::head:{history}"
 
 func TestMain(m *testing.M) { redistest.Main(m) }
 
@@ -36,9 +36,8 @@ type world struct {
 	ledger    *ledger
 	processes []*process
 
-	helper        redis.UniversalClient
-	helperAllowed sync.RWMutex
-	lastRollback  span
+	helper  redis.UniversalClient
+	writing sync.RWMutex // a fault holds it to make a lull in the writes
 
 	currentFault                      atomic.Pointer[string]
 	reads, writes, faults, violations atomic.Int64
@@ -52,8 +51,8 @@ func (w *world) violation(format string, args ...any) {
 
 func TestHistory(t *testing.T) {
 	*seed = cmp.Or(*seed, rand.Uint64())
-	t.Run("standalone", func(t *testing.T) { check(t, redistest.Start(t), standaloneFaults) })
-	t.Run("cluster", func(t *testing.T) { check(t, redistest.StartCluster(t, 1), clusterFaults) })
+	t.Run("standalone", func(t *testing.T) { t.Parallel(); check(t, redistest.Start(t), standaloneFaults) })
+	t.Run("cluster", func(t *testing.T) { t.Parallel(); check(t, redistest.StartCluster(t, 1), clusterFaults) })
 }
 
 func check(t *testing.T, d redistest.Deployment, faults []fault) {
@@ -92,7 +91,7 @@ func check(t *testing.T, d redistest.Deployment, faults []fault) {
 	assert.Less(t, heapAtEnd, 2*heap+16<<20)
 	assert.Less(t, goroutinesAtEnd, 2*goroutines)
 	for _, p := range w.processes {
-		assert.NoError(t, p.client.Close())
+		p.close()
 	}
 }
 
@@ -117,11 +116,20 @@ func (p *process) keepReading(ctx context.Context, r *rand.Rand) {
 // that the first one caused.
 func (p *process) keepWriting(ctx context.Context, r *rand.Rand) {
 	for ctx.Err() == nil {
-		key := r.Int64N(keyCount)
+		key := r.Int64N(rowCount)
 		for range 1 + r.IntN(2) {
-			p.write(ctx, r, key)
+			p.writing.RLock()
+			switch {
+			case key >= firstReplicated:
+				p.writeReplicated(ctx, r, key)
+			case key >= firstMember:
+				p.writeMember(ctx, r, key)
+			default:
+				p.write(ctx, r, key)
+			}
+			p.writing.RUnlock()
 			time.Sleep(time.Duration(r.Int64N(int64(6 * time.Millisecond))))
 		}
-		time.Sleep(40 * time.Millisecond)
+		time.Sleep(30 * time.Millisecond)
 	}
 }

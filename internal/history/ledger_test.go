@@ -14,7 +14,15 @@ import (
 	"github.com/tiercache/tiercache/tier"
 )
 
-const keyCount, groupCount = 64, 8
+// The source's rows are of three kinds, by their keys.
+const (
+	keyCount, groupCount = 64, 8 // these are cached by key, and are the parts of views
+
+	firstMember, memberCount         = keyCount, 16                  // these are cached in lists, and are invalidated by tag
+	firstReplicated, replicatedCount = firstMember + memberCount, 16 // these are read from a replica, and their Sets race
+
+	rowCount = firstReplicated + replicatedCount
+)
 
 // A value can be checked from its key and version alone.
 type value struct {
@@ -36,9 +44,10 @@ func tagsOf(key int64) []string { return []string{fmt.Sprint("group", key%groupC
 var errFlaky = errors.New("the source has failed, as it sometimes does")
 
 // A ledger is the source, and the record of which invalidations were delivered.
-type ledger [keyCount]struct {
-	writing sync.Mutex // Set is promised only to writers that do not race
-	version atomic.Int64
+type ledger [rowCount]struct {
+	writing    sync.Mutex
+	version    atomic.Int64
+	replicated atomic.Int64 // the version on the replica
 	// delivered is in order of time and of version. Its first is older than any bound.
 	delivered atomic.Pointer[[]delivery]
 	recording sync.Mutex
@@ -72,6 +81,34 @@ func (l *ledger) load(ctx context.Context, key int64) (value, error) {
 		err = tier.ErrNotFound
 	}
 	return values[key], err
+}
+
+// commit changes a row, which the caller is writing.
+func (l *ledger) commit(key int64) value {
+	version := l[key].version.Add(1)
+	if key >= firstReplicated {
+		time.AfterFunc(rand.N(sourceLag/2), func() { raise(&l[key].replicated, version) })
+	}
+	return valueOf(key, version)
+}
+
+func raise(n *atomic.Int64, to int64) {
+	for old := n.Load(); old < to && !n.CompareAndSwap(old, to); {
+		old = n.Load()
+	}
+}
+
+// loadReplicated asks the primary after a change if it is careful.
+func (l *ledger) loadReplicated(ctx context.Context, key int64, careful bool) (value, error) {
+	version := l[key].replicated.Load()
+	if careful && tier.RecentlyChanged(ctx) {
+		version = l[key].version.Load()
+	}
+	time.Sleep(rand.N(2 * time.Millisecond))
+	if absentAt(version) {
+		return value{}, tier.ErrNotFound
+	}
+	return valueOf(key, version), nil
 }
 
 func (l *ledger) recordDelivery(key, version int64) {

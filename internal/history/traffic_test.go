@@ -11,9 +11,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/tiercache/tiercache/internal/testkit/faultproxy"
+	"github.com/tiercache/tiercache/internal/testkit/harness"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
 	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/tier"
@@ -25,6 +28,7 @@ const (
 	redisTimeout    = 150 * time.Millisecond
 	maxStaleness    = 200 * time.Millisecond
 	outageStaleness = 700 * time.Millisecond
+	sourceLag       = 200 * time.Millisecond
 )
 
 // A process is one Client, with what the checker knows about it.
@@ -34,8 +38,12 @@ type process struct {
 	client *tier.Client
 	cache  *tier.Cache[int64, value]
 	proxy  *faultproxy.Proxy
+	rdb    redis.UniversalClient
 
-	own        [keyCount]atomic.Int64 // the versions that it has invalidated itself
+	views, pages, lists *tier.Cache[int64, rows]
+	replicated          *tier.Cache[int64, value]
+
+	own        [rowCount]atomic.Int64 // the versions that it has invalidated, or has caught up with
 	lastOutage span                   // in which it may have been unable to reach Redis
 
 	mu     sync.Mutex
@@ -58,15 +66,17 @@ func (s *span) reaches(t time.Time) bool {
 func (w *world) newProcess(id int) *process {
 	lag := []time.Duration{0, 500 * time.Microsecond, 0}[id] // one of them has several exchanges in flight
 	p := &process{world: w, id: id, proxy: faultproxy.Distant(w.t, lag), queued: map[int64]int64{}}
+	p.rdb = redistest.Connect(w.t, w.redis, p.proxy.Route)
 	var err error
 	p.client, err = tier.NewClient(tier.ClientConfig{
-		Redis: redistest.Connect(w.t, w.redis, p.proxy.Route), Prefix: prefix, Logger: slog.New(slog.DiscardHandler),
+		Redis: p.rdb, Prefix: prefix, Logger: slog.New(slog.DiscardHandler),
 		RedisTimeout: redisTimeout, MaxStaleness: maxStaleness, OutageStaleness: outageStaleness,
 		L1MaxBytes: []int64{0, 0, 48 << 10}[id], // one of them evicts
 	})
 	require.NoError(w.t, err)
 	cfg := tier.Config[int64, value]{
 		Name: "value", TTL: 2 * time.Second, Load: w.ledger.load, LoadMany: w.ledger.loadMany, Tags: tagsOf,
+		SourceLag: tier.Off, // or else a stale value would heal before it is caught
 		TTLFor: func(key int64, _ value) time.Duration {
 			return []time.Duration{100 * time.Millisecond, time.Hour, time.Hour}[key%3]
 		},
@@ -76,43 +86,100 @@ func (w *world) newProcess(id int) *process {
 	}
 	p.cache, err = tier.New(p.client, cfg)
 	require.NoError(w.t, err)
+	p.addCaches()
 	return p
 }
 
-// read makes one call, and checks each key of it.
-func (p *process) read(ctx context.Context, r *rand.Rand) {
-	keys, own := make([]int64, 1, 8), make([]int64, 0, 8)
-	kind := r.IntN(8)
-	if kind < 2 {
-		keys = keys[:8]
-	}
-	for i := range keys {
-		keys[i] = r.Int64N(keyCount)
-		own = append(own, p.own[keys[i]].Load())
-	}
+func (p *process) close() {
+	assert.NoError(p.t, p.client.Close())
+	assert.NoError(p.t, p.rdb.Close())
+}
 
-	start := time.Now()
-	values, complete, err := p.call(ctx, kind, keys)
-	deadline, _ := ctx.Deadline()
-	if err != nil && !errors.Is(err, errFlaky) && ctx.Err() == nil && time.Now().Before(deadline) {
-		p.violation("process %d: read %d failed: %v", p.id, kind, err)
+// A snapshot is what a read knows when it starts.
+type snapshot struct {
+	start time.Time
+	own   [rowCount]int64
+}
+
+func (p *process) snapshot() *snapshot {
+	s := new(snapshot)
+	for key := range s.own {
+		s.own[key] = p.own[key].Load()
 	}
-	if p.lastRollback.reaches(start) {
-		return
-	}
-	bound := maxStaleness
-	if p.lastOutage.reaches(start) {
+	s.start = time.Now()
+	return s
+}
+
+// check checks one row of an answer.
+func (p *process) check(s *snapshot, what string, key int64, got value, found bool) {
+	bound, own := maxStaleness, s.own[key]
+	if p.lastOutage.reaches(s.start) {
 		bound = outageStaleness
 	}
+	if key >= firstReplicated {
+		bound, own = bound+2*sourceLag, 0
+	}
+	floor := max(own, p.ledger.deliveredBefore(key, s.start.Add(-bound)))
+	if err := p.ledger.verify(key, floor, got, found); err != nil {
+		p.violation("process %d: %s: %v (its own: %d, bound: %v)", p.id, what, err, own, bound)
+	}
+	p.reads.Add(1)
+}
+
+func (p *process) checkError(ctx context.Context, what string, err error) {
+	deadline, _ := ctx.Deadline()
+	if err != nil && !errors.Is(err, errFlaky) && ctx.Err() == nil && time.Now().Before(deadline) {
+		p.violation("process %d: %s failed: %v", p.id, what, err)
+	}
+}
+
+var callNames = [...]string{"GetMany", "GetItems", "Peek", "GetOrLoad", "GetItem", "Get", "Get", "Get"}
+
+// read makes one call, and checks each key of it.
+func (p *process) read(ctx context.Context, r *rand.Rand) {
+	switch kind := r.IntN(len(callNames) + 4); kind - len(callNames) {
+	case 0:
+		p.readRows(ctx, "a view", p.views, r.Int64N(viewCount))
+	case 1:
+		p.readRows(ctx, "a page", p.pages, r.Int64N(pageCount))
+	case 2:
+		p.readRows(ctx, "a list", p.lists, r.Int64N(listCount))
+	case 3:
+		p.readReplicated(ctx, firstReplicated+r.Int64N(replicatedCount))
+	default:
+		keys := make([]int64, 1, 8)
+		if kind < 2 {
+			keys = keys[:8]
+		}
+		for i := range keys {
+			keys[i] = r.Int64N(keyCount)
+		}
+		p.readKeys(ctx, kind, keys)
+	}
+}
+
+func (p *process) readKeys(ctx context.Context, kind int, keys []int64) {
+	s := p.snapshot()
+	values, complete, err := p.call(ctx, kind, keys)
+	p.checkError(ctx, callNames[kind], err)
 	for i, key := range keys {
 		if got, found := values[key]; (found || complete) && !slices.Contains(keys[:i], key) {
-			floor := max(own[i], p.ledger.deliveredBefore(key, start.Add(-bound)))
-			if err := p.ledger.verify(key, floor, got, found); err != nil {
-				p.violation("process %d: read %d: %v (its own: %d, bound: %v)", p.id, kind, err, own[i], bound)
-			}
-			p.reads.Add(1)
+			p.check(s, callNames[kind], key, got, found)
 		}
 	}
+}
+
+// readAll reads each entry once.
+func (p *process) readAll() {
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	harness.Together(keyCount, func(i int) {
+		key := int64(i)
+		p.readKeys(ctx, len(callNames)-1, []int64{key})
+		p.readRows(ctx, "a view", p.views, key%viewCount)
+		p.readRows(ctx, "a page", p.pages, key%pageCount)
+		p.readRows(ctx, "a list", p.lists, key%listCount)
+	})
 }
 
 // call reports whether a key that is left out is known to be absent.
@@ -166,7 +233,7 @@ func (p *process) write(ctx context.Context, r *rand.Rand, key int64) {
 	for _, key := range keys {
 		p.ledger[key].writing.Lock()
 		defer p.ledger[key].writing.Unlock()
-		values[key] = valueOf(key, p.ledger[key].version.Add(1))
+		values[key] = p.ledger.commit(key)
 		present = present && !absentAt(values[key].Version)
 	}
 
@@ -183,34 +250,48 @@ func (p *process) write(ctx context.Context, r *rand.Rand, key int64) {
 		err = p.cache.Publish(ctx, keys...)
 	case kind < 35:
 		err = p.cache.Set(ctx, key, values[key])
-	case p.viaHelper(ctx, key):
+	case p.viaHelper(ctx, invalidation.Message{Cache: "value", Keys: []string{strconv.FormatInt(key, 10)}}):
 		local = false
 	default:
 		err = p.cache.Publish(ctx, key)
 	}
-	p.writes.Add(1)
 	p.record(values, local, err)
+	if local && r.IntN(4) == 0 {
+		p.other(r).follow(ctx, p, values)
+	}
+}
+
+func (p *process) other(r *rand.Rand) *process {
+	return p.processes[(p.id+1+r.IntN(len(p.processes)-1))%len(p.processes)]
+}
+
+// follow is the next request of a user who has written on another process.
+func (p *process) follow(ctx context.Context, writer *process, written map[int64]value) {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
+	defer cancel()
+	if p.client.CatchUp(ctx, writer.client.Position()) == nil {
+		for key, v := range written {
+			raise(&p.own[key], v.Version)
+			p.readKeys(ctx, len(callNames)-1, []int64{key})
+		}
+	}
 }
 
 // viaHelper reports false if it did not deliver.
-func (p *process) viaHelper(ctx context.Context, key int64) bool {
-	// Nothing publishes the helper's invalidations again after a rollback.
-	if !p.helperAllowed.TryRLock() {
-		return false
-	}
-	defer p.helperAllowed.RUnlock()
+func (p *process) viaHelper(ctx context.Context, m invalidation.Message) bool {
 	ctx, cancel := context.WithTimeout(ctx, redisTimeout)
 	defer cancel()
-	m := invalidation.Message{Prefix: prefix, Cache: "value", Keys: []string{strconv.FormatInt(key, 10)}}
+	m.Prefix = prefix
 	return invalidation.Publish(ctx, p.helper, m) == nil
 }
 
 func (p *process) record(values map[int64]value, local bool, err error) {
+	p.writes.Add(1)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for key, v := range values {
 		if local {
-			p.own[key].Store(v.Version)
+			raise(&p.own[key], v.Version)
 		}
 		switch {
 		case err == nil:
