@@ -49,7 +49,7 @@ func main() {
 
 	var results []*series
 	for _, scenarios := range [][]scenario{
-		l1Scenarios(deployments[0]), l2Scenarios(deployments), coherenceScenarios(deployments),
+		l1Scenarios(deployments[0]), l2Scenarios(deployments), coherenceScenarios(deployments), fleetScenarios(),
 		serviceScenarios(deployments[0]), hitRatioScenarios(), memoryScenarios(), featureScenarios(deployments[0]),
 	} {
 		for _, s := range scenarios {
