@@ -1,6 +1,7 @@
 package tier_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/tiercache/tiercache/internal/testkit/harness"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
+	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tier"
 )
@@ -120,32 +122,59 @@ func TestAShardThatIsKnownToBeDown(t *testing.T) {
 	assert.Equal(t, 2, r.node().version(key))
 }
 
-// undoPublish has a failover undo an acknowledged Publish. failOver returns once
-// the new primary serves.
-func undoPublish(t *testing.T, r *rig, key string, primary, replica *redistest.Server, failOver func()) {
-	a, b := r.node(direct), r.node(direct)
-	a.version(key)
-	b.version(key)
-	primary.StallReplication(replica)
-	r.bump(key)
-	a.publish(key)
-	b.converges(key, 2, in(maxStaleness))
-	require.Len(t, replica.Admin.Keys(ctx, r.redisKey(key)).Val(), 1, "the replica must have missed it")
+// undoPublishes has a crash undo acknowledged invalidations, whose publishers are gone by
+// then. loseWrites begins the loss, and crash returns once Redis serves again.
+func undoPublishes(t *testing.T, r *rig, keys []string, loseWrites, crash func()) {
+	r.common = append(r.common, direct, noLag)
+	exiting, warm, cold, untouched := r.node(), r.node(), r.node(), keysLike("untouched%d", 100)
+	warm.warm(keys)
+	warm.warm(untouched)
+	loseWrites()
+	for _, key := range keys {
+		r.bump(key)
+	}
+	exiting.publish(keys[0])
+	require.NoError(t, exiting.client.Close())
+	require.NoError(t, invalidation.Publish(ctx, r.rdb, invalidation.Message{Prefix: r.prefix, Cache: "row", Keys: keys[1:2]}))
+	require.NoError(t, r.rdb.Del(ctx, r.redisKey(keys[2])).Err())
+	r.announceByLua(fmt.Sprintf("1c3:rowk%d:%s", len(keys[2]), keys[2]))
+	warm.awaitInvalidations(3)
+	cold.awaitInvalidations(3)
 
-	failOver()
-	serving := time.Now()
-	within(t, 2*time.Second, "the old value to go", func() bool {
-		e, _ := replica.Admin.Get(ctx, r.redisKey(key)).Result()
-		return !strings.Contains(e, key+"\x01")
+	crash()
+	for _, n := range []*node{warm, cold} {
+		eventually(t, "L2 to serve again", func() bool {
+			_, found, _ := n.Peek(ctx, keys[0])
+			require.False(t, found)
+			return n.client.CatchUp(ctx, "") == nil && n.client.Stats().OpenBreakers == 0
+		})
+	}
+	rdb := redistest.Connect(t, r.d)
+	eventually(t, "the log to be whole, with the old values back", func() bool {
+		logged := fmt.Sprint(rdb.HVals(ctx, r.headKey()+":log").Val())
+		return !slices.ContainsFunc(keys, func(key string) bool {
+			return !strings.Contains(logged, ":"+key) || rdb.Exists(ctx, r.redisKey(key)).Val() == 0
+		})
 	})
-	t.Log("gone after", time.Since(serving))
-	time.Sleep(time.Until(serving.Add(2 * time.Second)))
-	assert.Equal(t, []int{2, 2, 2}, []int{a.version(key), b.version(key), r.node(direct).version(key)})
+	// A Peek leaves the old value in L2 for the next Client.
+	late := r.node(patient)
+	for _, n := range []*node{late, cold, warm} {
+		for _, key := range keys {
+			_, found, err := n.Peek(ctx, key)
+			assert.NoError(t, err)
+			assert.False(t, found, key)
+		}
+	}
+	warm.catchUp()
+	assert.Equal(t, len(untouched), warm.inL1(untouched))
+	assert.Equal(t, []int{2, 2, 2}, []int{late.version(keys[0]), cold.version(keys[1]), warm.version(keys[2])})
 
-	r.awaitMessages(a, b)
-	require.NoError(t, a.Set(ctx, key, r.bump(key)))
-	b.converges(key, 3, in(maxStaleness))
+	r.awaitMessages(warm, cold)
+	require.NoError(t, warm.Set(ctx, keys[1], r.bump(keys[1])))
+	cold.converges(keys[1], 3, in(maxStaleness))
 }
+
+var threeKeys = []string{"client", "helper", "script"}
 
 func TestAClusterFailoverDoesNotUndoAPublish(t *testing.T) {
 	t.Parallel()
@@ -157,12 +186,11 @@ func TestAClusterFailoverDoesNotUndoAPublish(t *testing.T) {
 				t.Parallel()
 				cluster := redistest.StartCluster(t, 1)
 				r := newRig(t, cluster)
-				key := r.keyOn(cluster, headShard)
-				primary := cluster.Owner(r.redisKey(key))
+				primary := cluster.Owner(r.redisKey(r.keyOn(cluster, headShard)))
 				replica := replicaOf(cluster, primary)
-				undoPublish(t, r, key, primary, replica, func() {
+				keys := slices.DeleteFunc(keysLike("k%03d", 60), func(key string) bool { return cluster.Owner(r.redisKey(key)) != primary })
+				undoPublishes(t, r, keys[:3], func() { primary.StallReplication(replica) }, func() {
 					fail(primary)
-					time.Sleep(time.Second) // a cluster takes a while to notice
 					replica.Do("cluster", "failover", "takeover")
 				})
 			})
@@ -176,7 +204,7 @@ func TestASentinelFailoverDoesNotUndoAPublish(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			group := redistest.StartSentinel(t)
-			undoPublish(t, newRig(t, group), "k", group.Primary, group.Replica, func() {
+			undoPublishes(t, newRig(t, group), threeKeys, func() { group.Primary.StallReplication(group.Replica) }, func() {
 				if name == "killed" {
 					group.Primary.Kill()
 				} else {
@@ -190,16 +218,8 @@ func TestASentinelFailoverDoesNotUndoAPublish(t *testing.T) {
 
 func TestARestartFromASnapshotDoesNotUndoAPublish(t *testing.T) {
 	t.Parallel()
-	server := redistest.Start(t)
-	r := newRig(t, server, direct)
-	a := r.node()
-	a.version("k")
-	server.Save()
-	r.bump("k")
-	a.publish("k")
-	server.Restart()
-	time.Sleep(2 * time.Second)
-	assert.Equal(t, []int{2, 2}, []int{a.version("k"), r.node().version("k")})
+	server := redistest.Start(t, `rename-command info ""`)
+	undoPublishes(t, newRig(t, server), threeKeys, server.Save, server.Restart)
 }
 
 func TestReshardingUnderLoad(t *testing.T) {
@@ -237,7 +257,10 @@ func TestReshardingUnderLoad(t *testing.T) {
 	nodes[2].awaitProof()
 	for i, key := range keys {
 		want := map[bool]int{true: 2, false: 1}[i < moves]
-		assert.Equal(t, []int{want, want}, []int{nodes[2].version(key), r.loadsOf(key)}, key)
+		assert.Equal(t, want, nodes[2].version(key), key)
+		if i >= moves { // a published key is loaded again by a read that comes between its delete and its announcement
+			assert.Equal(t, 1, r.loadsOf(key), key)
+		}
 	}
 	assert.Zero(t, nodes[0].Stats().L2Errors+nodes[1].Stats().L2Errors+nodes[2].Stats().L2Errors)
 }

@@ -3,6 +3,7 @@
 package tiertest
 
 import (
+	"context"
 	"log/slog"
 	"testing"
 	"time"
@@ -50,16 +51,12 @@ func New(t testing.TB, n int) *Fleet {
 }
 
 // Sync returns once every Client has applied every invalidation that was published
-// before the call. That takes up to half a second.
+// before the call.
 func (f *Fleet) Sync() {
 	f.t.Helper()
-	start := time.Now()
 	for _, client := range f.Clients {
-		for time.Since(start) <= client.Stats().SinceProof {
-			if time.Since(start) > 30*time.Second {
-				f.t.Fatal("tiertest: a Client has not caught up; has it been closed?")
-			}
-			time.Sleep(time.Millisecond)
+		if err := client.CatchUp(context.Background(), ""); err != nil {
+			f.t.Fatal("tiertest:", err)
 		}
 	}
 }
