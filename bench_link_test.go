@@ -2,10 +2,10 @@ package tiercache_test
 
 import (
 	"context"
+	"crypto/rand"
 	"log/slog"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -37,7 +37,9 @@ func gigabit(proxy *faultproxy.Proxy) {
 // are read in each burst. One operation is a burst.
 func BenchmarkSmallBesideLarge(b *testing.B) {
 	const smallKeys, burst = 1000, 12
-	server, prefix, large := redistest.SharedServer(), redistest.Prefix(), strings.Repeat("x", 4<<20-1<<10)
+	noise := make([]byte, 4<<20) // which does not compress
+	_, _ = rand.Read(noise)
+	server, prefix, large := redistest.SharedServer(), redistest.Prefix(), string(noise)
 	var loads atomic.Int64
 	type getter func(key int64) error // negative keys are large
 	open := func(b *testing.B, proxy *faultproxy.Proxy, largeCache string) getter {
