@@ -36,10 +36,7 @@ func (x *exchange) fastCommand(ctx context.Context, c command) redis.Cmder {
 	default:
 		args[0] = "mget"
 	}
-	switch {
-	case first.transfer == streamed:
-		return x.newStreamCmd(ctx, args, max(first.Expect, 0)*c.count)
-	case c.count == 1:
+	if c.count == 1 {
 		return textCmd{redis.NewStringCmd(ctx, args...)}
 	}
 	return textsCmd{redis.NewStringSliceCmd(ctx, args...)}

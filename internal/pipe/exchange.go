@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -20,8 +19,6 @@ type exchange struct {
 	// next chains the ops of a command: it has the index of each op's successor.
 	next   []int
 	places map[group]int // in commands
-	// heard is when a streamed reply last made headway, as a time since the node was created.
-	heard atomic.Int64
 }
 
 // A command is what goes on the wire for one or more of an exchange's ops.
@@ -117,12 +114,11 @@ func (x *exchange) mend(ctx context.Context) {
 func (x *exchange) mendable(c command, err error) bool {
 	clustered := x.node.pipe.cluster != nil && x.ops[c.first].Key != ""
 	if !refused(err) {
-		// After a broken connection, go-redis retries neither a stream nor on a node's client.
-		return clustered || slices.ContainsFunc(x.ops, func(o *Op) bool { return o.transfer == streamed })
+		return clustered // a cluster's node clients do not retry on a broken connection
 	}
 	_, ask := redis.IsAskError(err)
 	return redis.HasErrorPrefix(err, "NOSCRIPT") || c.count > 1 && matches(crossSlot, err) ||
-		redis.IsTryAgainError(err) || clustered && ask
+		clustered && (ask || redis.IsTryAgainError(err))
 }
 
 func (x *exchange) reset() {
@@ -157,9 +153,8 @@ func (x *exchange) merge(ctx context.Context) {
 
 // A group is the ops that can share a command.
 type group struct {
-	kind     Kind
-	transfer transfer
-	slot     uint16 // if the server checks slots
+	kind Kind
+	slot int // if the server checks slots
 }
 
 func (x *exchange) groupOf(o *Op) (g group, ok bool) {
@@ -168,9 +163,9 @@ func (x *exchange) groupOf(o *Op) (g group, ok bool) {
 	case !mergeable || x.node.redirects():
 		return group{}, false
 	case p.crossSlotCommands.Load():
-		return group{o.Kind, o.transfer, 0}, true
+		return group{o.Kind, 0}, true
 	case strings.Contains(o.Key, "{"): // other keys rarely share a slot
-		return group{o.Kind, o.transfer, uint16(Slot(o.Key))}, true
+		return group{o.Kind, Slot(o.Key)}, true
 	}
 	return group{}, false
 }
@@ -207,10 +202,6 @@ func (x *exchange) unpack(c command) {
 	case anyCmd:
 		r.Value = cmd.Val()
 		r.Text, _ = r.Value.(string)
-	case *streamCmd:
-		if r.Err == nil {
-			texts, r.Err = cmd.texts()
-		}
 	}
 	// A key of the wrong type reads as absent, as it does in an MGET.
 	if r.Err != nil && (errors.Is(r.Err, redis.Nil) || redis.HasErrorPrefix(r.Err, "WRONGTYPE")) {
@@ -222,6 +213,8 @@ func (x *exchange) unpack(c command) {
 			r.Text = texts[n]
 		}
 		x.results[i] = r
-		x.node.noteSize(x.ops[i], len(r.Text))
+		if len(r.Text) >= largeBytes {
+			x.node.noteLarge(x.ops[i].Expect)
+		}
 	}
 }

@@ -36,13 +36,17 @@ const (
 	maxSenders    = 8
 )
 
+// With one exchange in flight, a crowd of callers and Redis take turns to be idle. So a
+// queue of crowdOps gets a second sender, and a lone exchange leaves it what is over twice that.
+const crowdOps = 64
+
 // A lane merges operations with no timer: whatever queues while its senders are
 // busy goes in the next exchange.
 type lane struct {
 	node *Node
 	kind Lane
 
-	mu      sync.Mutex // a read lane's is taken before a bulk lane's, and any other node's before the root's
+	mu      sync.Mutex
 	queue   []*Op
 	senders []*sender // none only if queue is empty
 	// trip is the quickest exchange since the lane last had no sender; zero if none.
@@ -82,30 +86,37 @@ func (l *lane) wakeLocked() {
 	if len(l.queue) == 0 {
 		return
 	}
+	most := l.node.pipe.sendersPerLane
+	wanted := max(int(l.trip/senderSpacing), 1)
+	if len(l.queue) >= crowdOps {
+		wanted = max(wanted, 2)
+	}
 	for _, s := range l.senders {
-		if len(s.inFlight) == 0 {
+		switch {
+		case len(s.inFlight) == 0:
 			select {
 			case s.wake <- struct{}{}:
 			default:
 			}
 			return
+		case s.inquiry >= someLarge && l.kind != bulkLane: // it will be a while, and does not count
+		case wanted == 1:
+			return
+		default:
+			wanted--
 		}
 	}
-	wanted := min(int(l.trip/senderSpacing), l.node.pipe.sendersPerLane)
-	if len(l.senders) == 0 || len(l.senders) < wanted && l.node.failures.Load() == 0 {
+	if len(l.senders) == 0 || len(l.senders) < most && l.node.failures.Load() == 0 {
 		l.startSenderLocked()
 	}
 }
 
-// deliver ends s's exchange.
-func (l *lane) deliver(s *sender, results []Result) {
+// end ends s's exchange. It reports whether the ops are still s's to settle.
+func (l *lane) end(s *sender) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if s.dismissed {
-		return
-	}
-	for i, o := range s.inFlight {
-		l.settleLocked(o, results[i])
+		return false
 	}
 	if trip := time.Since(s.began); l.trip == 0 || trip < l.trip {
 		l.trip = trip
@@ -113,10 +124,12 @@ func (l *lane) deliver(s *sender, results []Result) {
 	clear(s.inFlight)
 	s.inFlight = s.inFlight[:0]
 	l.wakeLocked()
+	return true
 }
 
-// settleLocked finishes an op, or passes it on to another lane.
-func (l *lane) settleLocked(o *Op, r Result) {
+// settle finishes an op, or passes it on to another lane. It holds no lock, for which the
+// callers that it wakes would contend.
+func (l *lane) settle(o *Op, r Result) {
 	n, moved := l.node, false
 	if r.Err != nil && o.Key != "" && n != n.pipe.root {
 		_, moved = redis.IsMovedError(r.Err)
@@ -125,9 +138,10 @@ func (l *lane) settleLocked(o *Op, r Result) {
 	case moved:
 		// The key's new node may be down, and must not hold up this one's lane: go-redis
 		// sends the keys of a failed shard to any node.
+		o.transfer = whole
 		n.pipe.root.lanes[l.kind].takeOver(o)
 	case o.transfer == headFirst && len(r.Text) == headBytes:
-		o.transfer = streamed
+		o.transfer = tooLong
 		n.lanes[bulkLane].takeOver(o)
 	default:
 		o.finish(r)
@@ -141,21 +155,28 @@ func (l *lane) begin(s *sender) []*Op {
 	if s.dismissed || len(l.queue) == 0 {
 		return nil
 	}
-	n, size, unseen := 0, 0, 0
+	p, mixed, enough := l.node.pipe, l.node.mixed(), MaxExchangeOps
+	if p.sendersPerLane > 1 && !slices.ContainsFunc(l.senders, func(s *sender) bool { return len(s.inFlight) > 0 }) {
+		enough = 2 * crowdOps
+	}
+	n, size, written := 0, 0, 0
 	for ; n < min(len(l.queue), MaxExchangeOps) && size < maxExchangeBytes; n++ {
 		o := l.queue[n]
+		if n >= enough && o.call != l.queue[n-1].call {
+			break
+		}
+		if (mixed || o.Expect >= largeBytes) && p.readsHeads(l.kind, o) && !l.node.redirects() {
+			o.transfer = headFirst
+		}
 		size += o.size()
-		switch {
-		case o.transfer == streamed && o.Expect != UnknownSize:
-			size += largeBytes // it may be far larger than expected
-		case o.Kind != Get && l.kind == bulkLane:
-			unseen += o.size()
+		if o.Kind != Get && l.kind == bulkLane {
+			written += o.size()
 		}
 	}
 	s.inFlight = append(s.inFlight, l.queue[:n]...)
 	l.queue = slices.Delete(l.queue, 0, n)
 	s.began = time.Now()
-	s.deadline, s.extensions = s.began.Add(l.node.pipe.timeout+time.Duration(unseen)*byteTime), 0
+	s.deadline, s.extensions, s.inquiry = s.began.Add(p.timeout+time.Duration(written)*byteTime), 0, notAsked
 	l.wakeLocked() // for what did not fit
 	return s.inFlight
 }

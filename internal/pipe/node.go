@@ -33,11 +33,13 @@ type Node struct {
 
 	// open makes every operation but a probe fail at once. While it is set, a
 	// prober is running, and only that prober clears it. It is written under mu.
-	open       atomic.Bool
-	failures   atomic.Int32 // since the last reply
-	pinging    sync.Mutex   // held by testIdleConnections
-	probed     atomic.Int64 // when it last took a probe along with reads, as a time since created
-	mixedUntil atomic.Int64 // in Unix nanoseconds; see mixedTime
+	open     atomic.Bool
+	failures atomic.Int32 // since the last reply
+	pinging  sync.Mutex   // held by testIdleConnections
+	// These are values of age.
+	probed      atomic.Int64 // when it last took a probe along with reads; 0 if never
+	mixedUntil  atomic.Int64 // see mixedTime
+	nextInquiry atomic.Int64 // no slow exchange is asked about before then
 	// sampleKey is a key that was routed here, by which the prober finds the shard.
 	sampleKey atomic.Pointer[string]
 	// successor is the replica that has taken over, for as long as go-redis has not
@@ -64,10 +66,12 @@ func (n *Node) Addr() string { return n.addr }
 // Calls to it have no time budget.
 func (n *Node) Client() redis.UniversalClient { return n.client }
 
+func (n *Node) age() time.Duration { return time.Since(n.created) }
+
 // answered records a reply, even one that came too late for its caller.
 func (n *Node) answered(probed bool) {
 	if probed {
-		n.probed.Store(int64(time.Since(n.created)))
+		n.probed.Store(int64(n.age()))
 	}
 	if p := n.pipe; p.cluster != nil {
 		p.listing.Do(func() { p.Go(p.listMembers) })
@@ -220,7 +224,7 @@ func (n *Node) dueProbe(ops []*Op) *Op {
 	if read < 0 || n.redirects() { // the latter reads with GETEX, which counts as a write
 		return nil
 	}
-	if last := time.Duration(n.probed.Load()); last != 0 && time.Since(n.created)-last < probeInterval {
+	if last := time.Duration(n.probed.Load()); last != 0 && n.age()-last < probeInterval {
 		return nil
 	}
 	return n.pipe.probeOf(ops[read].Key)
@@ -240,5 +244,5 @@ func (n *Node) routedTo(key string) bool {
 
 // forgettable reports whether the node holds no state that a new one would lack.
 func (n *Node) forgettable() bool {
-	return time.Since(n.created) > time.Minute && n.failures.Load() == 0 && !n.open.Load() && n.successor.Load() == nil
+	return n.age() > time.Minute && !n.mixed() && n.failures.Load() == 0 && !n.open.Load() && n.successor.Load() == nil
 }

@@ -23,7 +23,7 @@ type Op struct {
 	// may still be reading them.
 	Kind     Kind
 	probe    bool     // it passes an open breaker, and its refusal opens one
-	transfer transfer // set by Send, and between two lanes
+	transfer transfer // set by a lane, while no sender has the Op
 	Expect   int      // about how many bytes the reply will have; UnknownSize if a Get has no idea
 	Key      string   // by which it is routed
 	MoreKeys []string // a script's KEYS after the first, in the same slot
@@ -78,8 +78,12 @@ func (o *Op) finish(r Result) {
 
 // size is roughly what the op puts on the wire, both ways.
 func (o *Op) size() int {
-	if o.transfer == headFirst {
+	switch o.transfer {
+	case headFirst:
 		return headBytes
+	case tooLong:
+		return max(o.Expect, largeBytes)
+	case whole:
 	}
 	size := len(o.Key) + max(o.Expect, 0)
 	for _, arg := range o.Args {
@@ -107,7 +111,7 @@ func (p *Pipe) Send(c *Call, lane Lane, ops []Op) {
 	nodes := make([]*Node, 0, 8)
 	for i := range ops {
 		o := &ops[i]
-		o.call = c
+		o.call, o.transfer = c, whole
 		if o.Node == nil {
 			o.Node = p.NodeFor(o.Key)
 		}
@@ -115,7 +119,7 @@ func (p *Pipe) Send(c *Call, lane Lane, ops []Op) {
 			nodes = append(nodes, o.Node)
 		}
 	}
-	lane = p.plan(lane, ops)
+	lane = p.laneFor(lane, ops)
 	for _, n := range nodes {
 		n.lanes[lane].push(ops)
 	}

@@ -2,9 +2,11 @@ package pipe_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"log/slog"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -297,21 +299,46 @@ func TestASmallReadPassesALargeOne(t *testing.T) {
 	}
 }
 
-func TestATransferIsNotSilenceUntilItStops(t *testing.T) {
+func TestATransferIsNotSilenceWhileTheNodeAnswers(t *testing.T) {
 	t.Parallel()
-	const timeout = 500 * time.Millisecond
+	const timeout = 600 * time.Millisecond
 	server, proxy := redistest.Start(t), faultproxy.New(t)
-	server.Do("set", "k", strings.Repeat("x", 2<<20)+"the end")
-	f := open(t, redistest.Connect(t, server, proxy.Route), timeout)
-	fast := proxy.Add(func(c faultproxy.Chunk) faultproxy.Action {
-		time.Sleep(time.Duration(len(c.Data)) * 2 * timeout / (2 << 20))
-		return faultproxy.Pass
-	})
-	require.NoError(t, f.get("k", pipe.UnknownSize).Err)
-	fast()
-	_, release := proxy.Hold(func(c faultproxy.Chunk) bool { return bytes.Contains(c.Data, []byte("end\r\n")) })
+	large := strings.Repeat("x", 1<<20) + "the end"
+	server.Do("mset", "a", large, "b", large, "c", large, "small", "v")
+	// The values are a surprise, so they travel in the read lane.
+	begin := func() (f *fixture, release func(), result func() error) {
+		f = open(t, redistest.Connect(t, server, proxy.Route), timeout)
+		held, release := proxy.Hold(func(c faultproxy.Chunk) bool { return bytes.Contains(c.Data, []byte("end\r\n")) })
+		call, ops := pipe.NewCall(), []pipe.Op{{Kind: pipe.Get, Key: "a"}, {Kind: pipe.Get, Key: "b"}, {Kind: pipe.Get, Key: "c"}}
+		f.Send(call, pipe.ReadLane, ops)
+		<-held
+		return f, release, func() error { return cmp.Or(call.Wait(ctx), ops[0].Err) }
+	}
+	f, release, result := begin()
+	assert.Equal(t, "v", f.get("small", 0).Text)
+	time.Sleep(2 * timeout)
+	release()
+	require.NoError(t, result())
+
+	f, release, result = begin()
 	defer release()
-	assert.ErrorIs(t, f.get("k", 2<<20).Err, pipe.ErrTimeout)
+	assert.Equal(t, "v", f.get("small", 0).Text)
+	server.Freeze()
+	frozen := time.Now()
+	require.ErrorIs(t, result(), pipe.ErrTimeout)
+	assert.Less(t, time.Since(frozen), 4*timeout, "three large values may take longer than that")
+}
+
+func TestACrowdIsServedByTwoExchangesAtOnce(t *testing.T) {
+	server, proxy := redistest.Start(t), faultproxy.New(t)
+	f := open(t, redistest.Connect(t, server, proxy.Route), patience)
+	held, release := proxy.Hold(faultproxy.ReplyTo("first"))
+	defer release()
+	f.Send(pipe.NewCall(), pipe.ReadLane, []pipe.Op{{Kind: pipe.Get, Key: "first"}})
+	<-held
+	soon, cancel := context.WithTimeout(ctx, 3*time.Second) // before go-redis gives up on the first
+	defer cancel()
+	assert.NoError(t, f.Do(soon, pipe.ReadLane, slices.Repeat([]pipe.Op{{Kind: pipe.Get, Key: "k"}}, 64)))
 }
 
 func TestALargeWriteIsGivenTimeAndHoldsUpNoOther(t *testing.T) {

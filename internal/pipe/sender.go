@@ -15,7 +15,6 @@ type sender struct {
 	cancel   context.CancelFunc
 	wake     chan struct{} // sent to under the lane's mu, and closed when it is dismissed
 	watchdog *time.Timer
-	exchange exchange
 	onClose  func() bool // unregisters from the Pipe's context
 
 	// Guarded by the lane's mu.
@@ -24,17 +23,20 @@ type sender struct {
 	began      time.Time // the exchange in flight
 	deadline   time.Time // of the exchange in flight, or else of being idle
 	alarm      time.Time // when the watchdog is set for; not after deadline
+	inquiry    inquiry   // into the exchange in flight
 	extensions int       // extensions given to the exchange in flight
 }
 
+// The watchdog looks this often, so that an inquiry is answered before the deadline.
+const watchesPerTimeout = 4
+
 func (l *lane) startSenderLocked() {
 	p := l.node.pipe
-	s := &sender{wake: make(chan struct{}, 1), alarm: time.Now().Add(p.timeout)}
-	s.exchange.node, s.exchange.places = l.node, map[group]int{}
+	s := &sender{wake: make(chan struct{}, 1), alarm: time.Now().Add(p.timeout / watchesPerTimeout)}
 	s.wake <- struct{}{}
-	s.deadline = s.alarm
+	s.deadline = time.Now().Add(p.timeout)
 	s.ctx, s.cancel = context.WithCancel(p.ctx)
-	s.watchdog = time.AfterFunc(p.timeout, func() { l.watch(s) })
+	s.watchdog = time.AfterFunc(p.timeout/watchesPerTimeout, func() { l.watch(s) })
 	s.onClose = context.AfterFunc(p.ctx, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -50,7 +52,7 @@ func (l *lane) startSenderLocked() {
 func (l *lane) run(s *sender) {
 	const crowdMemory = 8
 	alone := crowdMemory // exchanges in a row that served only one caller
-	x := &s.exchange
+	x := exchange{node: l.node, places: map[group]int{}}
 	for range s.wake {
 		if alone < crowdMemory {
 			// Callers that are ready to run go first. Or else a busy process spends its CPU
@@ -64,7 +66,10 @@ func (l *lane) run(s *sender) {
 				alone = 0
 			}
 			x.run(s.ctx, ops)
-			l.deliver(s, x.results)
+			mine := l.end(s)
+			for i := 0; mine && i < len(ops); i++ {
+				l.settle(x.ops[i], x.results[i])
+			}
 			x.reset()
 		}
 	}
@@ -81,13 +86,13 @@ func (l *lane) watch(s *sender) {
 	if s.dismissed {
 		return
 	}
-	now := time.Now()
+	now, step := time.Now(), l.node.pipe.timeout/watchesPerTimeout
 	lag, idle := now.Sub(s.alarm), len(s.inFlight) == 0
-	if heard := l.node.created.Add(time.Duration(s.exchange.heard.Load())); !idle && heard.After(s.began) {
-		s.deadline = now.Add(max(s.deadline.Sub(now), l.node.pipe.timeout-now.Sub(heard)))
-	}
 	switch {
 	case now.Before(s.deadline):
+		if !idle && now.Sub(s.began) >= step {
+			l.inquireLocked(s)
+		}
 	case idle && len(l.queue) == 0:
 		l.dismissLocked(s, nil)
 		return
@@ -102,8 +107,9 @@ func (l *lane) watch(s *sender) {
 		l.dismissLocked(s, ErrTimeout)
 		return
 	}
-	s.alarm = s.deadline
-	s.watchdog.Reset(s.alarm.Sub(now))
+	step = min(step, s.deadline.Sub(now))
+	s.alarm = now.Add(step)
+	s.watchdog.Reset(step)
 }
 
 // dismissLocked ends s's service, and fails its exchange and the queue.

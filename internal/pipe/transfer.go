@@ -1,12 +1,8 @@
 package pipe
 
 import (
-	"context"
-	"strconv"
-	"strings"
+	"slices"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 )
 
 // UnknownSize is the Expect of a Get whose value could be of any size.
@@ -17,8 +13,10 @@ const (
 	largeBytes = 256 << 10
 	// headBytes is how much of a value that may be large is read in the read lane.
 	headBytes = 16 << 10
-	// byteTime is allowed for each byte whose progress cannot be seen: 80 Mbit/s.
+	// byteTime is allowed for each byte of a large write: 80 Mbit/s.
 	byteTime = 100 * time.Nanosecond
+	// largeReadTime is the most that is allowed for each large value in a reply.
+	largeReadTime = time.Second
 	// mixedTime is how long one unexpectedly large value makes every read of its node suspect.
 	mixedTime = 5 * time.Minute
 )
@@ -27,92 +25,107 @@ const (
 type transfer uint8
 
 const (
-	whole     transfer = iota // it is expected to be small
-	headFirst                 // it may be large: read its head, and stream it if there is more
-	streamed                  // in the bulk lane, where the watchdog sees it arrive
+	whole     transfer = iota
+	headFirst          // it may be large, so only its head is read
+	tooLong            // there was more than the head: it is read again in the bulk lane
 )
 
-// plan sets the transfer of each op, and returns the lane that suits their size.
-func (p *Pipe) plan(lane Lane, ops []Op) Lane {
-	size, unknown := 0, false
+// laneFor returns the lane that suits the size of a call.
+func (p *Pipe) laneFor(lane Lane, ops []Op) Lane {
+	size := 0
 	for i := range ops {
-		o := &ops[i]
-		o.transfer, unknown = whole, unknown || o.Expect == UnknownSize
-		suspect := o.Expect >= largeBytes || o.Node.mixed()
-		if suspect && o.Kind == Get && lane == ReadLane && !p.replicaReads {
-			o.transfer = headFirst
-		} else {
+		switch o := &ops[i]; {
+		case o.Expect == UnknownSize:
+			size += largeBytes
+		case o.Expect < largeBytes || !p.readsHeads(lane, o):
 			size += o.size()
 		}
 	}
-	if lane == ControlLane || size < largeBytes && !unknown {
-		return lane
+	if size >= largeBytes && lane != ControlLane {
+		return bulkLane
 	}
-	for i := range ops {
-		if o := &ops[i]; o.Kind == Get && (unknown || o.transfer == headFirst || o.Expect >= largeBytes) {
-			o.transfer = streamed
-		}
-	}
-	return bulkLane
+	return lane
+}
+
+// readsHeads is false for replicaReads, since a replica would serve a GETRANGE.
+func (p *Pipe) readsHeads(lane Lane, o *Op) bool {
+	return lane == ReadLane && o.Kind == Get && !p.replicaReads
 }
 
 // mixed reports whether the node has lately held a large value where a small one was expected.
 func (n *Node) mixed() bool {
-	until := n.mixedUntil.Load()
-	return until != 0 && time.Now().UnixNano() < until
+	until := time.Duration(n.mixedUntil.Load())
+	return until != 0 && n.age() < until
 }
 
-func (n *Node) noteSize(o *Op, size int) {
-	if size >= largeBytes && o.Expect != UnknownSize && o.Expect < largeBytes {
-		n.mixedUntil.Store(time.Now().Add(mixedTime).UnixNano())
+// noteLarge records that a value which was expected to be of some size is large.
+func (n *Node) noteLarge(expect int) {
+	if expect != UnknownSize && expect < largeBytes {
+		n.mixedUntil.Store(int64(n.age() + mixedTime))
 	}
 }
 
-// A streamCmd is a GET or an MGET that tells its exchange as its reply arrives.
-// go-redis neither retries it nor parses the reply.
-type streamCmd struct {
-	*redis.RawWriteToCmd
-	exchange *exchange
-	reply    strings.Builder
-}
+// An inquiry is how far the watchdog has got in asking why an exchange is slow. go-redis
+// does not show a reply arriving, so a healthy transfer of large values looks like silence.
+type inquiry uint8
 
-func (x *exchange) newStreamCmd(ctx context.Context, args []any, expect int) *streamCmd {
-	c := &streamCmd{exchange: x}
-	c.reply.Grow(expect + expect/16)
-	c.RawWriteToCmd = redis.NewRawWriteToCmd(ctx, c, args...)
-	return c
-}
+const (
+	notAsked   inquiry = iota
+	asking             // for the first time
+	noneLarge          // or the node did not say
+	someLarge          // the deadline has been put off
+	askingMore         // whether the node is still there
+)
 
-// Write takes only a further headBytes for headway, so that a trickle still times out.
-func (c *streamCmd) Write(data []byte) (int, error) {
-	if before := c.reply.Len(); (before+len(data))/headBytes > before/headBytes {
-		c.exchange.heard.Store(int64(time.Since(c.exchange.node.created)))
+// inquireLocked asks the node, on the control lane, which keys of s's exchange hold large
+// values. For as long as it answers that some do, the exchange's deadline is put off.
+func (l *lane) inquireLocked(s *sender) {
+	n, began := l.node, s.began
+	switch {
+	case s.inquiry == someLarge:
+		s.inquiry = askingMore
+	case s.inquiry == notAsked && l.kind != ControlLane && n.age() >= time.Duration(n.nextInquiry.Load()):
+		s.inquiry = asking
+	default:
+		return
 	}
-	c.reply.Grow(len(data)) // which doubles, where Write would add a quarter
-	return c.reply.Write(data)
-}
-
-// texts parses a complete reply: a string, a nil, an error, or an array of those.
-func (c *streamCmd) texts() (texts []string, err error) {
-	for rest := c.reply.String(); rest != ""; {
-		var line string
-		line, rest, _ = strings.Cut(rest, "\r\n")
-		size, _ := strconv.Atoi(line[1:])
-		switch {
-		case line[0] == '*':
-		case line[0] == '_' || line == "$-1":
-			texts = append(texts, "")
-		case line[0] == '$':
-			text := rest[:size]
-			if size < c.reply.Cap()*3/4 { // or else a small value would keep the whole reply alive
-				text = strings.Clone(text)
-			}
-			texts, rest = append(texts, text), rest[size+len("\r\n"):]
-		case line[0] == '-':
-			return nil, errorReply(line[1:])
-		default:
-			return nil, errorReply("unexpected reply to a read")
+	var questions []Op
+	var expects []int
+	for _, o := range s.inFlight {
+		if o.Kind == Get && o.transfer != headFirst || o.Kind == Eval {
+			questions = append(questions, Op{Kind: Command, Node: n, Key: o.Key, Args: []any{"getrange", o.Key, largeBytes - 1, largeBytes - 1}})
+			expects = append(expects, o.Expect)
 		}
 	}
-	return texts, nil
+	n.pipe.Go(func() {
+		if err := n.pipe.Do(n.pipe.ctx, ControlLane, questions); err != nil {
+			return
+		}
+		large := 0
+		for i := range questions {
+			if questions[i].Text != "" {
+				large++
+				n.noteLarge(expects[i])
+			}
+		}
+		if large == 0 && len(questions) > 0 { // the node is just slow, and needs no more load
+			n.nextInquiry.Store(int64(n.age() + time.Second))
+		}
+		l.conclude(s, began, large)
+	})
+}
+
+// conclude applies an inquiry's answer, if the exchange that it was about goes on.
+func (l *lane) conclude(s *sender, began time.Time, large int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if s.dismissed || len(s.inFlight) == 0 || !s.began.Equal(began) {
+		return
+	}
+	s.inquiry = noneLarge
+	if time.Since(began) < time.Duration(large)*largeReadTime {
+		s.inquiry = someLarge
+		s.deadline = slices.MaxFunc([]time.Time{s.deadline, time.Now().Add(l.node.pipe.timeout)}, time.Time.Compare)
+		l.wakeLocked() // the queue need not wait for it
+	}
 }
