@@ -71,7 +71,6 @@ func TestARedisThatRefusesWritesIsNoWorseThanOneThatIsDown(t *testing.T) {
 			b.version(key)
 
 			heal := c.refuse(server)
-			time.Sleep(500 * time.Millisecond) // for which b's last probe counts
 			r.bump(key)
 			require.ErrorIs(t, a.Publish(ctx, key), tier.ErrQueued)
 			b.converges(key, 2, in(outage+patience/4))
@@ -109,6 +108,7 @@ func TestARefusedCommandIsNamedOnceAndNotHammered(t *testing.T) {
 			assert.Equal(t, gaps, b.client.Stats().Gaps)
 			assert.Equal(t, 1, strings.Count(a.log.String(), "level=ERROR"))
 			assert.Contains(t, a.log.String(), "command="+command)
+			assert.NotZero(t, a.client.Stats().Refusals)
 		})
 	}
 }
