@@ -129,26 +129,35 @@ func (x *exchange) reset() {
 	x.ops, x.results, x.commands, x.next = x.ops[:0], x.results[:0], x.commands[:0], x.next[:0]
 }
 
-// merge builds the commands. Reads that can share an MGET do, and deletes likewise
-// share a DEL. None is moved past an op of another kind.
+// merge builds the commands. Reads go last, so that they can share an MGET and still see the
+// writes that were queued before them. Deletes that follow each other share a DEL.
 func (x *exchange) merge(ctx context.Context) {
-	for i, o := range x.ops {
-		if i > 0 && o.Kind != x.ops[i-1].Kind {
-			clear(x.places)
-		}
-		if g, ok := x.groupOf(o); ok {
-			if place, known := x.places[g]; known {
-				c := &x.commands[place]
-				x.next[c.last], c.last, c.count = i, i, c.count+1
-				continue
+	for _, reads := range [...]bool{false, true} {
+		for i, o := range x.ops {
+			if (o.Kind == Get || o.probe) == reads {
+				x.place(i, o)
 			}
-			x.places[g] = len(x.commands)
 		}
-		x.commands = append(x.commands, command{first: i, last: i, count: 1})
 	}
 	for i := range x.commands {
 		x.commands[i].Cmder = x.fastCommand(ctx, x.commands[i])
 	}
+}
+
+// place adds the i-th op to a command, or starts one for it.
+func (x *exchange) place(i int, o *Op) {
+	g, mergeable := x.groupOf(o)
+	if mergeable {
+		if place, known := x.places[g]; known {
+			c := &x.commands[place]
+			x.next[c.last], c.last, c.count = i, i, c.count+1
+			return
+		}
+		x.places[g] = len(x.commands)
+	} else if o.Kind == Eval || o.Kind == Command {
+		clear(x.places)
+	}
+	x.commands = append(x.commands, command{first: i, last: i, count: 1})
 }
 
 // A group is the ops that can share a command.

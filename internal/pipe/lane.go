@@ -9,8 +9,9 @@ import (
 )
 
 // A Lane is one of a node's queues. They are apart so that large or paused writes delay
-// neither reads nor small, urgent commands. Ops that are sent together to one node run in
-// order unless one has to be sent again; there is no order between calls.
+// neither reads nor small, urgent commands. The ops of a call to one node run in order,
+// except that a Get may run later, as may an op that has to be sent again. There is no
+// order between calls.
 type Lane int
 
 // The lanes.

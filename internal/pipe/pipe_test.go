@@ -157,6 +157,18 @@ func TestAScriptTakesSeveralKeysAndReturnsAnArray(t *testing.T) {
 	})
 }
 
+func TestReadsShareACommandAndSeeTheWritesBeforeThem(t *testing.T) {
+	server := redistest.Start(t)
+	f, keys := open(t, redistest.Connect(t, server), patience), []string{"a", "b", "c"}
+	var ops []pipe.Op
+	for _, key := range keys {
+		ops = append(ops, pipe.Op{Kind: pipe.Command, Key: key, Args: []any{"set", key, key}}, pipe.Op{Kind: pipe.Get, Key: key})
+	}
+	require.NoError(t, f.Do(ctx, pipe.WriteLane, ops))
+	assert.Equal(t, keys, []string{ops[1].Text, ops[3].Text, ops[5].Text})
+	assert.Equal(t, 1, server.Calls("mget"))
+}
+
 func TestANodeThatTakesNoDeletesIsNotRead(t *testing.T) {
 	t.Parallel()
 	for name, refuse := range map[string]func(*redistest.Server) (heal func()){
