@@ -21,16 +21,23 @@ type Address[K comparable] struct {
 
 // Address calls the application's functions.
 func (r *Rules[K, V]) Address(key K) (Address[K], error) {
-	key = r.Keys.Own(key)
 	name := r.Keys.Spell(key)
 	if err := l2.CheckKey(name); err != nil {
 		return Address[K]{}, fmt.Errorf("key %w", err)
 	}
 	a := Address[K]{Key: key, RedisKey: r.KeyPrefix + name}
+	if r.KeyPrefix == "" {
+		a.RedisKey = strings.Clone(name)
+	}
 	a.Name = a.RedisKey[len(r.KeyPrefix):]
+	if text, ok := any(&a.Key).(*string); ok && *text == name {
+		*text = a.Name // the commonest key needs no copy of its own
+	} else {
+		a.Key = r.Keys.Own(key)
+	}
 	var err error
 	if r.Tags != nil {
-		a.Tags, err = OwnTags(r.Tags(key))
+		a.Tags, err = OwnTags(r.Tags(a.Key))
 	}
 	return a, err
 }

@@ -148,7 +148,7 @@ func (r *read[K, V]) leave(q *Request[K, V]) {
 // giveUpLocked answers a request whose caller can wait no longer. If the flight, which may be
 // nil, is only storing its value, that is as good as a hit in L1.
 func (r *read[K, V]) giveUpLocked(q *Request[K, V], f *flight[K, V], err error) {
-	if f == nil || !f.storing() || f.entry == nil || r.flights[f.Name] != f || r.overtaken(f) || r.closed() {
+	if f == nil || !f.storing() || f.entry == nil || !f.current || r.overtaken(f) || r.closed() {
 		q.Err = err
 		return
 	}

@@ -101,7 +101,11 @@ func (x *examiner[K, V]) open(f *flight[K, V]) event {
 		return miss
 	}
 	e, err := x.unpack(f.Key, &env, x.now+remaining, life)
-	if err != nil {
+	switch {
+	case errors.Is(err, value.ErrForeign):
+		x.Counters.Mismatched.Add(1)
+		return miss
+	case err != nil:
 		x.Counters.Undecodable.Add(1)
 		return miss
 	}

@@ -36,6 +36,7 @@ type flight[K comparable, V any] struct {
 	// These are guarded by the table's mu.
 	machine
 	place[K, V]
+	current    bool          // the table has it under its key
 	waiters    int           // callers that have not left
 	rank       rank          // in the queue
 	wantedBy   time.Duration // when its most patient caller will leave

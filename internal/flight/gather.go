@@ -18,7 +18,7 @@ const (
 
 // gathersLocked reports whether f may share a call to LoadMany with other callers' keys.
 func (t *Table[K, V]) gathersLocked(f *flight[K, V]) bool {
-	return t.canGather() && f.inline == nil && !f.paced && t.flights[f.Name] == f && t.failures[f.Name] == nil
+	return t.canGather() && f.inline == nil && !f.paced && f.current && t.failures[f.Name] == nil
 }
 
 func (t *Table[K, V]) canGather() bool {

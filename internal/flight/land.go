@@ -10,9 +10,9 @@ import (
 func (t *Table[K, V]) landLocked(f *flight[K, V]) {
 	// Every announcement before this proof has already had its chance to fence f.
 	f.knownRight = t.Trust.KnownRight(f.asOf, t.Trust.Proof())
-	current := t.flights[f.Name] == f
+	current := f.current
 	if current {
-		t.forgetLocked(f.Name)
+		t.forgetLocked(f)
 	}
 	if f.entry != nil {
 		t.Seal(&f.entry.Value, f.asOf)
@@ -94,14 +94,25 @@ func (t *Table[K, V]) fence(names []string) {
 }
 
 func (t *Table[K, V]) fenceLocked(name string) {
-	f := t.flights[name]
-	t.forgetLocked(name)
+	t.displaceLocked(name)
 	t.L1.Drop(name)
 	delete(t.failures, name)
-	if f != nil && f.state == waiting {
+}
+
+// displaceLocked takes a key's current flight, if it has one, out of the table.
+func (t *Table[K, V]) displaceLocked(name string) {
+	f := t.flights[name]
+	if f == nil {
+		return
+	}
+	t.forgetLocked(f)
+	if f.state == waiting {
 		t.dropLocked(f, nil) // nothing would wake it now
 	}
 }
+
+// registerLocked makes f the current flight of a key that has none.
+func (t *Table[K, V]) registerLocked(f *flight[K, V]) { t.flights[f.Name], f.current = f, true }
 
 func (t *Table[K, V]) fenceAll() {
 	t.mu.Lock()
@@ -117,10 +128,11 @@ func (t *Table[K, V]) fenceAllLocked() {
 	t.failures = nil
 }
 
-func (t *Table[K, V]) forgetLocked(name string) {
+func (t *Table[K, V]) forgetLocked(f *flight[K, V]) {
 	const many = 4096
 	t.hadMany = t.hadMany || len(t.flights) > many
-	delete(t.flights, name)
+	delete(t.flights, f.Name)
+	f.current = false
 	if t.hadMany && len(t.flights) == 0 {
 		t.flights, t.hadMany = map[string]*flight[K, V]{}, false // a map never shrinks
 	}

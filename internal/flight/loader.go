@@ -24,10 +24,12 @@ const (
 
 func (t *Table[K, V]) trace(ctx context.Context, stage Stage) (context.Context, func(error)) {
 	if t.Trace == nil {
-		return ctx, func(error) {}
+		return ctx, endNothing
 	}
 	return t.Trace(ctx, stage)
 }
+
+func endNothing(error) {}
 
 // A lender is a context that shows the values of a read, for as long as it has one.
 type lender struct {

@@ -14,11 +14,12 @@ const maxPrivateDepth = 1000
 // context. Nobody joins such a load, nothing of it is stored, and it needs no slot, since a
 // transaction that waited for one could hold the connection that the slot's holder needs.
 func (r *read[K, V]) loadPrivately(s scope.Scope, requests []Request[K, V]) {
-	var distinct []*Request[K, V]
-	first := map[string]*Request[K, V]{}
+	var keys []K
+	places := map[string]int{} // in keys
 	for i := range requests {
-		if q := &requests[i]; q.open() && first[q.Name] == nil {
-			first[q.Name], distinct = q, append(distinct, q)
+		q := &requests[i]
+		if _, seen := places[q.Name]; !seen && q.open() {
+			places[q.Name], keys = len(keys), append(keys, q.Key)
 		}
 	}
 	size := 1
@@ -26,46 +27,42 @@ func (r *read[K, V]) loadPrivately(s scope.Scope, requests []Request[K, V]) {
 		size = r.MaxBatch
 	}
 	s.Depth++
-	for group := range slices.Chunk(distinct, size) {
-		r.loadGroup(s, group)
+	var answers []Answer[K, V]
+	for batch := range slices.Chunk(keys, size) {
+		values, err := r.callPrivately(s, batch)
+		for i := range batch {
+			a := Answer[K, V]{Err: err, Source: FromLoader}
+			if err == nil && values[i] == nil {
+				a.Err = r.NotFound
+			} else if err == nil {
+				a.Own = values[i]
+			}
+			answers = append(answers, a)
+		}
 	}
 	for i := range requests {
 		if q := &requests[i]; q.open() {
-			q.Own, q.Err, q.Source = first[q.Name].Own, first[q.Name].Err, FromLoader
+			q.Answer = answers[places[q.Name]]
 		}
 	}
 }
 
-func (r *read[K, V]) loadGroup(s scope.Scope, group []*Request[K, V]) {
-	keys := make([]K, len(group))
-	for i, q := range group {
-		keys[i] = q.Key
-	}
-	var values []*V
-	err := callerGone(r.ctx)
-	switch t, o := r.Table, (&origin[K, V]{batch: r.Batch, inline: r.inline}); {
-	case err != nil:
+func (r *read[K, V]) callPrivately(s scope.Scope, keys []K) (values []*V, err error) {
+	t, o := r.Table, &origin[K, V]{batch: r.Batch, inline: r.inline}
+	switch gone := callerGone(r.ctx); {
 	case t.closed():
-		err = ErrClosed
+		return nil, ErrClosed
+	case gone != nil:
+		return nil, gone
 	case s.Depth > maxPrivateDepth:
-		err = t.Errorf("the load of %q needs its own result", group[0].Name)
-	default:
-		err = t.guard(r.ctx, o, s, func(ctx context.Context) (err error) {
-			values, _, err = t.callLoader(ctx, o, keys)
-			return err
-		})
-		if err != nil {
-			err = t.Errorf("%w", err)
-		}
+		return nil, t.Errorf("the load of %q needs its own result", t.Keys.Spell(keys[0]))
 	}
-	for i, q := range group {
-		switch q.Source = FromLoader; {
-		case err != nil:
-			q.Err = err
-		case values[i] == nil:
-			q.Err = r.NotFound
-		default:
-			q.Own = values[i]
-		}
+	err = t.guard(r.ctx, o, s, func(ctx context.Context) (err error) {
+		values, _, err = t.callLoader(ctx, o, keys)
+		return err
+	})
+	if err != nil {
+		return nil, t.Errorf("%w", err)
 	}
+	return values, nil
 }

@@ -2,7 +2,6 @@ package flight
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/bus"
@@ -121,8 +120,8 @@ func (t *Table[K, V]) Read(ctx context.Context, call Call[V], requests []Request
 	if s.Private() && !call.Peek {
 		r.loadPrivately(s, requests)
 	} else {
-		for window := range slices.Chunk(requests, t.window()) {
-			r.answer(window)
+		for from := 0; from < len(requests); from += t.window() {
+			r.answer(requests[from:min(from+t.window(), len(requests))])
 		}
 	}
 	if r.outer != nil && !s.Untracked {
@@ -141,7 +140,8 @@ func (t *Table[K, V]) window() int {
 
 func (r *read[K, V]) answer(requests []Request[K, V]) {
 	for open := true; open; {
-		if toRead := r.join(requests); len(toRead) > 0 {
+		toRead := r.join(requests, make([]*flight[K, V], 0, len(requests)))
+		if len(toRead) > 0 {
 			_, endStage := r.trace(r.ctx, StageL2)
 			endStage(r.run(r.ctx, toRead))
 		}
@@ -150,9 +150,9 @@ func (r *read[K, V]) answer(requests []Request[K, V]) {
 	r.refresh(requests)
 }
 
-// join gives each open request an answer from L1, or a flight. It returns the flights that
-// it has started, and that the caller must take to Redis.
-func (r *read[K, V]) join(requests []Request[K, V]) (toRead []*flight[K, V]) {
+// join gives each open request an answer from L1, or a flight. It appends to toRead the
+// flights that it has started, and that the caller must take to Redis.
+func (r *read[K, V]) join(requests []Request[K, V], toRead []*flight[K, V]) []*flight[K, V] {
 	open := 0
 	for i := range requests {
 		if requests[i].open() {
@@ -169,7 +169,7 @@ func (r *read[K, V]) join(requests []Request[K, V]) (toRead []*flight[K, V]) {
 	r.mu.Lock()
 	defer r.unlock()
 	at, o := r.Moment(), r.originLocked(open)
-	var cyclic []*Request[K, V]
+	var cyclic []int
 	for i := range requests {
 		q := &requests[i]
 		if !q.open() {
@@ -189,19 +189,20 @@ func (r *read[K, V]) join(requests []Request[K, V]) (toRead []*flight[K, V]) {
 		case current != nil:
 			joined := r.followLocked(q, current)
 			if !joined {
-				cyclic = append(cyclic, q)
+				cyclic = append(cyclic, i)
 			}
 		case r.Peek && r.offline(q):
 			q.Err = r.NotFound
 		case failure != nil && !r.Peek && r.Load == nil:
 			r.failRequest(q, failure)
 		default:
-			if f := r.startLocked(q, e, v, o, at.Now); f != nil {
-				toRead = append(slices.Grow(toRead, max(open-len(toRead), 1)), f)
+			f := r.startLocked(q, e, v, o, at.Now)
+			if f != nil {
+				toRead = append(toRead, f)
 			}
 		}
 	}
-	r.breakCyclesLocked(cyclic, o, at.Now)
+	r.breakCyclesLocked(requests, cyclic, o, at.Now)
 	return toRead
 }
 
@@ -300,11 +301,11 @@ func (r *read[K, V]) startLocked(q *Request[K, V], e *entry.Entry[K, V], v entry
 	r.attachLocked(q, f)
 
 	// A Peek must not get in a load's way, nor a lone load in a shared one's. They fly fenced.
-	if overtaken := r.flights[q.Name]; !q.alone && (!r.Peek || overtaken == nil) {
-		r.flights[q.Name] = f
-		if overtaken != nil && overtaken.state == waiting {
-			r.dropLocked(overtaken, nil) // nothing would wake it now
-		}
+	if !q.alone && !r.Peek {
+		r.displaceLocked(q.Name)
+		r.registerLocked(f)
+	} else if r.Peek && r.flights[q.Name] == nil {
+		r.registerLocked(f)
 	}
 	if r.offline(q) {
 		r.advanceLocked(f, unusable)
@@ -324,16 +325,17 @@ func (t *Table[K, V]) changedLately(a *entry.Address[K]) bool {
 
 // breakCyclesLocked has a loader's read load for itself the keys whose flights may be waiting
 // for that loader. If such a load would only repeat one that encloses it, that is an error.
-func (r *read[K, V]) breakCyclesLocked(cyclic []*Request[K, V], o origin[K, V], now time.Duration) {
+func (r *read[K, V]) breakCyclesLocked(requests []Request[K, V], cyclic []int, o origin[K, V], now time.Duration) {
 	if len(cyclic) == 0 {
 		return
 	}
 	names := map[string]bool{}
-	for _, q := range cyclic {
-		names[q.Name] = true
+	for _, i := range cyclic {
+		names[requests[i].Name] = true
 	}
 	recurs := r.outer.Recurs(&r.traits, names)
-	for _, q := range cyclic {
+	for _, i := range cyclic {
+		q := &requests[i]
 		if recurs {
 			q.Err = r.Errorf("the load of %q needs its own result", q.Name)
 			continue

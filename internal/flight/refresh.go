@@ -65,7 +65,7 @@ func (t *Table[K, V]) startRefreshLocked(a *entry.Address[K], e *entry.Entry[K, 
 		t.outage.active++
 	}
 	t.Postpone(&e.Value, entry.Never)
-	t.flights[a.Name] = f
+	t.registerLocked(f)
 	f.shareLocked()
 	if t.group.Remote == nil || t.group.Remote.Down(a.RedisKey) {
 		f.silent = t.group.Remote != nil

@@ -133,7 +133,7 @@ func (t *Table[K, V]) takeLocked(f *flight[K, V], p *product[K, V]) event {
 	f.entry, f.source, f.fenced = p.Entry, FromLoader, p.untrackable
 	f.unstored = !p.Storable || p.Entry.Value.Expires <= t.Trust.Now() || t.disabled.Load()
 	switch {
-	case f.unstored || f.purpose != write && (t.flights[f.Name] != f || t.overtaken(f)):
+	case f.unstored || f.purpose != write && (!f.current || t.overtaken(f)):
 		f.unstored = true
 		return dropped
 	case len(p.tags) > 0:

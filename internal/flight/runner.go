@@ -120,7 +120,7 @@ func (t *Table[K, V]) recordLocked(f *flight[K, V], sent, now time.Duration) {
 		t.forecast.learn(f.changed, f.reply)
 		f.found.firstLook = false
 	}
-	if spare := f.found.spare; spare != nil && t.flights[f.Name] == f {
+	if spare := f.found.spare; spare != nil && f.current {
 		t.Seal(&spare.Value, f.found.asOf)
 		t.putLocked(f, spare)
 	}

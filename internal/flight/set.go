@@ -91,7 +91,7 @@ func (t *Table[K, V]) startWrites(settings []setting[K, V]) {
 		s.flight = t.newFlightLocked(&s.Address, write, origin[K, V]{keys: 1}, now)
 		s.product.mark, s.product.basis.asOf = s.flight.mark, now
 		s.flight.shareLocked()
-		t.flights[s.Name] = s.flight
+		t.registerLocked(s.flight)
 		t.stepLocked(s.flight, miss)
 	}
 }
@@ -132,7 +132,7 @@ func (t *Table[K, V]) fenceSuccessors(settings []setting[K, V]) {
 	t.mu.Lock()
 	defer t.unlock()
 	for _, s := range settings {
-		if t.flights[s.Name] != s.flight {
+		if !s.flight.current {
 			t.fenceLocked(s.Name)
 		}
 	}
@@ -146,7 +146,7 @@ func (t *Table[K, V]) finishWrites(settings []setting[K, V], position xfetch.Pos
 	for _, s := range settings {
 		f, p, e := s.flight, s.product, dropped
 		// Every announcement before the Set's own has been applied by now, so a rival has fenced it.
-		if reloadable && (s.contested || t.flights[f.Name] != f) {
+		if reloadable && (s.contested || !f.current) {
 			p.Limit(t.Trust.Now()+2*t.SourceLag, true)
 		}
 		p.Envelope.Position = position

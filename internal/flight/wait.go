@@ -8,7 +8,7 @@ const keysPerPoll = 1000
 // waitLocked parks a flight whose lease another process holds.
 func (t *Table[K, V]) waitLocked(f *flight[K, V]) {
 	t.waiting.insert(f, nil)
-	if f.waiters == 0 || t.flights[f.Name] != f { // nobody needs it to wait, or nothing would wake it
+	if f.waiters == 0 || !f.current { // nobody needs it to wait, or nothing would wake it
 		t.dropLocked(f, nil)
 		return
 	}
