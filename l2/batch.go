@@ -2,6 +2,7 @@ package l2
 
 import (
 	"context"
+	"encoding"
 	"slices"
 	"time"
 
@@ -38,6 +39,7 @@ const (
 	stepReadAndClaim
 	stepClaim
 	stepCreate
+	stepDelegate
 	stepUses
 	stepFill
 	stepRelease
@@ -89,6 +91,15 @@ func (b *Batch) Claim(e *Entry, await bool) {
 func (b *Batch) Seize(e *Entry) {
 	b.write(e, stepCreate, pipe.Op{Kind: pipe.Command, Args: e.setLease()})
 	b.makeTags(e)
+}
+
+// Delegate is Seize for a lease that the caller has another script write. It returns that
+// script's argument, and asks only about the tags.
+func (b *Batch) Delegate(e *Entry) encoding.BinaryMarshaler {
+	b.lane = pipe.WriteLane
+	b.steps = append(b.steps, step{entry: e, kind: stepDelegate})
+	b.makeTags(e)
+	return e.claim()
 }
 
 // Check gives each of e.Uses the stamp that it has now, or zero if Redis lacks it. Of a

@@ -8,10 +8,18 @@ import (
 
 // apply updates a step's entry from the replies.
 func (b *Batch) apply(s step) {
-	if s.kind == stepUses {
+	switch s.kind {
+	case stepUses:
 		b.applyUses(s.entry, s.op)
-		return
+	case stepDelegate:
+		s.entry.Lease = Won
+		b.applyTags(s.entry, stepCreate)
+	default:
+		b.applyKey(s)
 	}
+}
+
+func (b *Batch) applyKey(s step) {
 	e, r := s.entry, &b.ops[s.op].Result
 	if s.kind == stepReadAndClaim {
 		if r.Text != "" {

@@ -13,7 +13,6 @@ import (
 	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/l1"
-	"github.com/tiercache/tiercache/xfetch"
 )
 
 // PollInterval is the fallback for a holder that dies, or whose word is lost.
@@ -170,12 +169,4 @@ func (g *Group) Publish(ctx context.Context, m bus.Message) error {
 		return g.Remote.Publish(ctx, m)
 	}
 	return nil
-}
-
-func (g *Group) announce(ctx context.Context, m bus.Message, drop func()) (xfetch.Position, error) {
-	if g.Remote == nil {
-		g.Changes.Apply(m, drop)
-		return xfetch.Position{}, nil
-	}
-	return g.Remote.Announce(ctx, m, drop)
 }

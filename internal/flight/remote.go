@@ -2,6 +2,7 @@ package flight
 
 import (
 	"context"
+	"encoding"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/bus"
@@ -16,7 +17,8 @@ type Remote interface {
 	Down(key string) bool
 
 	Publish(context.Context, bus.Message) error
-	Announce(_ context.Context, _ bus.Message, drop func()) (xfetch.Position, error)
+	CanSeize(keys int) bool
+	Seize(_ context.Context, _ bus.Message, leases []encoding.BinaryMarshaler, drop func()) (xfetch.Position, error)
 	Released(bus.Message)
 	Reach(context.Context, xfetch.Position) error
 	CatchUp(_ context.Context, position string) error
@@ -29,6 +31,7 @@ type Batch interface {
 	Check(*l2.Entry)
 	Claim(_ *l2.Entry, await bool)
 	Seize(*l2.Entry)
+	Delegate(*l2.Entry) encoding.BinaryMarshaler
 	Renew(*l2.Entry)
 	Tag(_ *l2.Entry, life time.Duration)
 	Fill(_ *l2.Entry, envelope string, life time.Duration)

@@ -83,7 +83,7 @@ func scripted(t *testing.T, load func(context.Context, string) (int, error), tes
 	synctest.Test(t, func(t *testing.T) {
 		s, trust := &script{t: t, sent: make(chan *exchange, 10), caught: make(chan error)}, bus.NewTrust(time.Second, time.Minute)
 		g := NewGroup(Shared{
-			Remote: s, Memory: l1.NewStore(1 << 20), Trust: trust, Changes: bus.NewChanges(trust),
+			Remote: s, Memory: l1.NewStore(1 << 20), Trust: trust, Changes: bus.NewChanges(trust, 1<<20),
 			Logger: slog.Default(), PollInterval: PollInterval,
 		})
 		keys, keyErr := key.Examine[string](nil)

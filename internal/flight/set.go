@@ -3,6 +3,8 @@ package flight
 import (
 	"cmp"
 	"context"
+	"encoding"
+	"errors"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/bus"
@@ -54,27 +56,33 @@ func (t *Table[K, V]) Set(ctx context.Context, values map[K]V) (invalid, undeliv
 
 // set treats each value as a load that takes no time. It seizes the lease, which fences other
 // loads, announces the key, and then fills under the lease. Were it one plain SET, a copy that
-// the network delayed could land after a later invalidation, and stay. It returns the keys
-// whose old values may still be in Redis.
+// the network delayed could land after a later invalidation, and stay. Were it to announce last,
+// it would outdate its own value. It returns the keys whose old values may still be in Redis.
 func (t *Table[K, V]) set(ctx context.Context, settings []setting[K, V]) (unseized []string, err error) {
 	if len(settings) == 0 {
 		return nil, nil
 	}
 	t.startWrites(settings)
-	seized, unseized := t.seize(ctx, settings)
-	if len(seized) == 0 {
-		return unseized, nil
+	remote, sent := t.group.Remote, t.Trust.Now()
+	var position xfetch.Position
+	switch {
+	case remote == nil:
+		t.group.Changes.Apply(t.announcement(settings))
+	case remote.CanSeize(len(settings)): // one script seizes and announces
+		batch, leases := remote.Batch(len(settings)), make([]encoding.BinaryMarshaler, len(settings))
+		for i, s := range settings {
+			leases[i] = batch.Delegate(&s.flight.remote)
+		}
+		batch.Start()
+		m, drop := t.announcement(settings)
+		position, err = remote.Seize(ctx, m, leases, drop)
+		_ = batch.WaitContext(ctx) // if ctx ends, no lease counts as won
+	default:
+		settings, unseized = t.seize(ctx, settings)
+		m, drop := t.announcement(settings)
+		position, err = remote.Seize(ctx, m, nil, drop)
 	}
-	m := bus.Message{Cache: t.Cache, Keys: make([]string, len(seized))}
-	for i, s := range seized {
-		m.Keys[i] = s.Name
-	}
-	// It announces before it fills, or the announcement would outdate the value.
-	position, err := t.group.announce(ctx, m, func() {
-		t.fenceSuccessors(seized)
-		t.group.dropUsers(m)
-	})
-	_ = t.run(ctx, t.finishWrites(seized, position, err)) // if ctx ends, they go on without the caller
+	_ = t.run(ctx, t.finishWrites(settings, sent, position, err)) // if ctx ends, they go on without the caller
 	return unseized, err
 }
 
@@ -96,64 +104,80 @@ func (t *Table[K, V]) startWrites(settings []setting[K, V]) {
 	}
 }
 
+// seize takes the leases in an exchange of its own, and ends the flights that fail to.
 func (t *Table[K, V]) seize(ctx context.Context, settings []setting[K, V]) (seized []setting[K, V], unseized []string) {
-	sent := t.Trust.Now()
-	if remote := t.group.Remote; remote != nil {
-		batch := remote.Batch(len(settings))
-		for _, s := range settings {
-			batch.Seize(&s.flight.remote)
-		}
-		batch.Start()
-		_ = batch.WaitContext(ctx) // if ctx ends, no lease counts as won
+	batch := t.group.Remote.Batch(len(settings))
+	for _, s := range settings {
+		batch.Seize(&s.flight.remote)
 	}
+	batch.Start()
+	_ = batch.WaitContext(ctx) // as above
+
 	t.mu.Lock()
 	defer t.unlock()
 	for _, s := range settings {
-		switch f := s.flight; {
-		case t.group.Remote == nil:
-			t.stepLocked(f, won)
-			f.lease, seized = offline, append(seized, s)
-		case f.remote.Lease == l2.Won && f.remote.Err == nil:
-			t.stepLocked(f, won)
-			f.leasedAt, seized = sent, append(seized, s)
-		default:
-			f.silent, unseized = f.remote.Err != nil, append(unseized, s.Name)
-			t.stepLocked(f, unusable)
+		if s.seized() {
+			seized = append(seized, s)
+		} else {
+			unseized = append(unseized, s.Name)
+			t.failWriteLocked(s.flight, s.flight.remote.Err)
 		}
 	}
 	return seized, unseized
 }
 
-// fenceSuccessors is a Set's own invalidation of L1, for keys whose flight has been replaced:
+func (s *setting[K, V]) seized() bool {
+	return s.flight.remote.Lease == l2.Won && s.flight.remote.Err == nil
+}
+
+func (t *Table[K, V]) failWriteLocked(f *flight[K, V], err error) {
+	f.silent = errors.Is(err, l2.ErrTimeout) // the reads that have waited for it do not wait again
+	t.stepLocked(f, unusable)
+}
+
+// announcement returns a Set's message, and its own invalidation of L1. That spares the Set's
+// flights, but not one that has taken their place:
 //
 //  1. A Set starts. Another invalidation fences its flight.
 //  2. A read starts a new flight, and gets the old value from L2 before the Set has seized the key.
-func (t *Table[K, V]) fenceSuccessors(settings []setting[K, V]) {
-	t.mu.Lock()
-	defer t.unlock()
-	for _, s := range settings {
-		if !s.flight.current {
-			t.fenceLocked(s.Name)
+func (t *Table[K, V]) announcement(settings []setting[K, V]) (m bus.Message, drop func()) {
+	m = bus.Message{Cache: t.Cache, Keys: make([]string, len(settings))}
+	for i, s := range settings {
+		m.Keys[i] = s.Name
+	}
+	return m, func() {
+		t.mu.Lock()
+		for _, s := range settings {
+			if !s.flight.current {
+				t.fenceLocked(s.Name)
+			}
 		}
+		t.unlock()
+		t.group.dropUsers(m)
 	}
 }
 
 // finishWrites gives announced flights their values. It returns those that go on to Redis.
-func (t *Table[K, V]) finishWrites(settings []setting[K, V], position xfetch.Position, announceErr error) (toSend []*flight[K, V]) {
+func (t *Table[K, V]) finishWrites(settings []setting[K, V], sent time.Duration, at xfetch.Position, announceErr error) (toSend []*flight[K, V]) {
 	t.mu.Lock()
 	defer t.unlock()
 	reloadable := t.SourceLag > 0 && (t.Load != nil || t.LoadMany != nil)
 	for _, s := range settings {
-		f, p, e := s.flight, s.product, dropped
+		f, p := s.flight, s.product
+		if announceErr != nil || t.group.Remote != nil && !s.seized() {
+			t.failWriteLocked(f, cmp.Or(announceErr, f.remote.Err))
+			continue
+		}
+		t.stepLocked(f, won)
+		if t.group.Remote == nil {
+			f.lease = offline
+		}
 		// Every announcement before the Set's own has been applied by now, so a rival has fenced it.
 		if reloadable && (s.contested || !f.current) {
 			p.Limit(t.Trust.Now()+2*t.SourceLag, true)
 		}
-		p.Envelope.Position = position
-		if announceErr == nil {
-			e = t.takeLocked(f, p)
-		}
-		sends := t.stepLocked(f, e)
+		f.leasedAt, p.Envelope.Position = sent, at
+		sends := t.stepLocked(f, t.takeLocked(f, p))
 		if sends {
 			toSend = append(toSend, f)
 		}

@@ -20,7 +20,7 @@ const (
 	claiming               // asking for the lease
 	waiting                // for another process, which holds the lease
 	queued                 // for a slot
-	loading                // in the loader; or for a Set, being announced
+	loading                // in the loader; a Set passes straight through
 	tagging                // getting tokens for the tags that came with the value
 	filling                // storing the value under the lease
 	releasing              // giving the lease up, with no value to store
