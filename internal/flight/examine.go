@@ -53,9 +53,28 @@ func (x *examiner[K, V]) examine(f *flight[K, V]) event {
 		return won
 	case f.errand == claiming && r.Lease == l2.Held:
 		return held
+	case f.errand == reading && r.Raw == "" && f.doubts != nil:
+		return x.explainAbsence(&f.doubts.Value)
 	default:
 		return x.open(f)
 	}
+}
+
+// explainAbsence tells an entry that was invalidated from one that Redis has lost:
+//
+//  1. Redis is down, and comes back empty.
+//  2. Its breaker closes, and reads find that it lacks their warm keys.
+//  3. The bus finds that the chain has started again, and that the outage rule goes on.
+//
+// Every key that is read between steps 2 and 3 would fall on the source.
+func (x *examiner[K, V]) explainAbsence(it *entry.Item[V]) event {
+	if x.Trust.Level(x.Trust.Proof(), x.now) != bus.Trusted {
+		x.catchUp()
+	}
+	if x.Trust.Orphaned(it.AsOf) {
+		return unusable
+	}
+	return miss
 }
 
 func (x *examiner[K, V]) catchUp() event {

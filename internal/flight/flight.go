@@ -20,6 +20,7 @@ type flight[K comparable, V any] struct {
 	started  time.Duration
 	mark     *bus.Mark          // taken before it read anything
 	replaces *entry.Entry[K, V] // set if it is a refresh, which its reader does not wait for
+	doubts   *entry.Entry[K, V] // set if its callers wait to know whether this entry is still good
 	due      bool               // that entry is near its end, so the same write from L2 will not do
 	paced    bool               // it holds a place among the reloads of an outage
 	changed  bool               // its key has changed within the last minute

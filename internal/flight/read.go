@@ -297,6 +297,9 @@ func (r *read[K, V]) startLocked(q *Request[K, V], e *entry.Entry[K, V], v entry
 	if r.bulk {
 		f.rank = bulk
 	}
+	if p == recheck {
+		f.doubts = e
+	}
 	q.role = leads
 	r.attachLocked(q, f)
 

@@ -1,6 +1,7 @@
 package flight
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -15,17 +16,18 @@ const maxRunners = 16
 
 // run exchanges with Redis until each of the flights has landed or parked. It may change
 // the slice. A caller runs its own flights, which makes an L2 hit cheap, and if it leaves
-// they go on without it.
-func (t *Table[K, V]) run(ctx context.Context, flights []*flight[K, V]) error {
+// they go on without it. The error is for a trace: ctx's, or that of a first flight.
+func (t *Table[K, V]) run(ctx context.Context, flights []*flight[K, V]) (redisErr error) {
 	for len(flights) > 0 {
 		sent, batch := t.Trust.Now(), t.send(flights)
 		if err := batch.WaitContext(ctx); err != nil {
 			t.handOver(slices.Clone(flights), batch, sent)
 			return err
 		}
+		redisErr = cmp.Or(redisErr, flights[0].remote.Err)
 		flights = t.settle(ctx, flights, sent)
 	}
-	return nil
+	return redisErr
 }
 
 func (t *Table[K, V]) handOver(flights []*flight[K, V], batch Batch, sent time.Duration) {
