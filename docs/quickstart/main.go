@@ -15,20 +15,18 @@ import (
 
 func main() {
 	ctx, rdb := context.Background(), redis.NewClient(&redis.Options{Addr: "localhost:6379"})
-	client := must(tier.NewClient(tier.ClientConfig{Redis: rdb, Prefix: "shop"}))
-	defer func() { log.Println("closed:", client.Close()) }()
-
-	names := must(tier.New(client, tier.Config[int64, string]{
-		Name: "name", TTL: 10 * time.Minute,
-		Load: func(_ context.Context, id int64) (string, error) { return fmt.Sprint("product ", id), nil },
-	}))
-	fmt.Println(names.Get(ctx, 42))     // from memory, Redis or Load
-	fmt.Println(names.Publish(ctx, 42)) // after the database write has committed
-}
-
-func must[T any](v T, err error) T {
+	client, err := tier.NewClient(tier.ClientConfig{Redis: rdb, Prefix: "shop"})
 	if err != nil {
 		log.Fatal(err)
 	}
-	return v
+	names, err := tier.New(client, tier.Config[int64, string]{
+		Name: "name", TTL: 10 * time.Minute,
+		Load: func(_ context.Context, id int64) (string, error) { return fmt.Sprint("product ", id), nil },
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(names.Get(ctx, 42))     // from memory, from Redis, or from Load
+	fmt.Println(names.Publish(ctx, 42)) // after a write: every process drops the old value
+	fmt.Println(client.Close())
 }
