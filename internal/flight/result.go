@@ -2,6 +2,7 @@ package flight
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -92,6 +93,7 @@ func (t *Table[K, V]) prepare(a *entry.Address[K], v *V, delta time.Duration, b 
 		t.countUnstorable(&t.Counters.Lossy, p.err)
 		p.Entry, p.own = nil, v
 	case errors.Is(p.err, value.ErrTooLarge):
+		p.err = fmt.Errorf("%w (MaxValueBytes is %d)", p.err, t.MaxValueBytes)
 		t.countUnstorable(&t.Counters.Oversized, p.err)
 		p.Entry, p.own = nil, v
 	case p.err != nil:
