@@ -15,10 +15,10 @@ func TestDelaysDoubleUpToMaxWithJitter(t *testing.T) {
 	b, last := backoff.Backoff{Min: time.Second, Max: 5 * time.Second}, map[time.Duration]bool{}
 	for range 20 {
 		var delay time.Duration
-		for _, ceiling := range []time.Duration{1, 2, 4, 5, 5} {
+		for _, ceiling := range []float64{1, 2, 4, 5, 5} {
 			delay = b.Next()
-			assert.LessOrEqual(t, delay, ceiling*time.Second)
-			assert.GreaterOrEqual(t, delay, ceiling*time.Second/2)
+			assert.LessOrEqual(t, delay.Seconds(), ceiling)
+			assert.GreaterOrEqual(t, delay.Seconds(), ceiling/2)
 		}
 		last[delay] = true
 		b.Reset()

@@ -165,7 +165,7 @@ func TestReadsShareACommandAndSeeTheWritesBeforeThem(t *testing.T) {
 		ops = append(ops, pipe.Op{Kind: pipe.Command, Key: key, Args: []any{"set", key, key}}, pipe.Op{Kind: pipe.Get, Key: key})
 	}
 	require.NoError(t, f.Do(ctx, pipe.WriteLane, ops))
-	assert.Equal(t, keys, []string{ops[1].Text, ops[3].Text, ops[5].Text})
+	assert.Equal(t, []string{"a", "b", "c"}, []string{ops[1].Text, ops[3].Text, ops[5].Text})
 	assert.Equal(t, 1, server.Calls("mget"))
 }
 
@@ -276,13 +276,13 @@ func TestEveryWayOfReadingGivesTheSameValues(t *testing.T) {
 				for key, value := range want {
 					r := f.get(key, expect)
 					require.NoError(t, r.Err)
-					require.True(t, value == r.Text, "%s, expecting %d", key, expect)
+					require.Equal(t, value, r.Text, "%s, expecting %d", key, expect)
 					ops = append(ops, pipe.Op{Kind: pipe.Get, Key: key, Expect: expect})
 				}
 				require.NoError(t, f.Do(ctx, pipe.ReadLane, ops))
 				for _, o := range ops {
 					require.NoError(t, o.Err)
-					require.True(t, want[o.Key] == o.Text, "%s in a batch, expecting %d", o.Key, expect)
+					require.Equal(t, want[o.Key], o.Text, "%s in a batch, expecting %d", o.Key, expect)
 				}
 			}
 		}

@@ -41,6 +41,7 @@ end
 // make invalidated entries valid.
 type FreshRandom struct{}
 
+// MarshalBinary returns 16 random hex digits.
 func (FreshRandom) MarshalBinary() ([]byte, error) {
 	return fmt.Appendf(nil, "%016x", rand.Uint64()), nil
 }
