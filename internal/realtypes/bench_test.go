@@ -1,6 +1,7 @@
 package realtypes
 
 import (
+	"maps"
 	"math/big"
 	"strconv"
 	"testing"
@@ -68,9 +69,14 @@ func BenchmarkCopy(b *testing.B) {
 		doc.Grid = append(doc.Grid, []float64{1, 2, 3, 4})
 	}
 	benchCopy(b, "nested", doc)
-	benchCopy(b, "jsonb", document{JSONB: map[string]any{
-		"name": "Ann", "age": 40.0, "admin": true, "tags": []any{"a", "b"}, "address": map[string]any{"city": "Oslo", "zip": "0150"},
-	}})
+	address := map[string]any{"city": "Oslo", "zip": "0150"}
+	person := map[string]any{"name": "Ann", "age": 40.0, "admin": true, "tags": []any{"a", "b"}, "address": address}
+	benchCopy(b, "jsonb", document{JSONB: person})
+	b.Run("jsonb/floor", func(b *testing.B) { // no copy can do without these
+		for b.Loop() {
+			person, address = maps.Clone(person), maps.Clone(address)
+		}
+	})
 }
 
 func benchCopy[V any](b *testing.B, name string, v V) {

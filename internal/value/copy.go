@@ -1,6 +1,7 @@
 package value
 
 import (
+	"math/big"
 	"reflect"
 	"unsafe"
 )
@@ -23,6 +24,7 @@ type copier struct {
 type reference struct {
 	offset   uintptr
 	kind     reflect.Kind
+	isBigInt bool
 	elem     *copier
 	cloneMap func(m unsafe.Pointer, elem *copier) unsafe.Pointer
 }
@@ -68,6 +70,17 @@ func (r *reference) target(p unsafe.Pointer) (data unsafe.Pointer, n int) {
 	return data, 1
 }
 
+// smallInt returns the *big.Int at p, if r is one and it has one digit, as nearly every decimal's has.
+func (r *reference) smallInt(p unsafe.Pointer) *big.Int {
+	if !r.isBigInt {
+		return nil
+	}
+	if x := *(**big.Int)(p); x != nil && len(x.Bits()) == 1 {
+		return x
+	}
+	return nil
+}
+
 // detach replaces each reference in the value at p with a copy of what it refers to.
 func (c *copier) detach(p unsafe.Pointer) {
 	var a arena
@@ -83,6 +96,11 @@ func (c *copier) measure(a *arena, p unsafe.Pointer) {
 			continue
 		}
 		elem := ref.elem
+		if x := ref.smallInt(unsafe.Add(p, ref.offset)); x != nil {
+			a[elem.slab].bytes += elem.size
+			a[scalarSlab].bytes += 8
+			continue
+		}
 		data, n := ref.target(unsafe.Add(p, ref.offset))
 		if bytes := elem.slabBytes(n); bytes > 0 {
 			a[elem.slab].bytes += bytes
@@ -105,6 +123,15 @@ func (c *copier) fill(a *arena, p unsafe.Pointer) {
 				*m = ref.cloneMap(*m, ref.elem)
 			}
 		default:
+			if x := ref.smallInt(at); x != nil {
+				clone, digit := (*big.Int)(ref.elem.take(a, ref.elem.size)), (*[1]big.Word)(ref.elem.refs[0].elem.take(a, 8))
+				digit[0] = x.Bits()[0]
+				if clone.SetBits(digit[:]); x.Sign() < 0 {
+					clone.Neg(clone)
+				}
+				*(**big.Int)(at) = clone
+				continue
+			}
 			data, n := ref.target(at)
 			if ref.kind == reflect.Slice {
 				(*sliceHeader)(at).cap = n
@@ -231,8 +258,10 @@ func (b copierBuilder) collect(c *copier, p *plan, offset uintptr) {
 		c.refs = append(c.refs, reference{offset: offset, kind: kind})
 	case kind == reflect.Map:
 		elem := p.parts[1].plan
-		c.refs = append(c.refs, reference{offset, kind, b.copier(elem), mapCloner(p.t, elem)})
+		c.refs = append(c.refs, reference{offset, kind, false, b.copier(elem), mapCloner(p.t, elem)})
 	default:
-		c.refs, c.usesArena = append(c.refs, reference{offset: offset, kind: kind, elem: b.copier(p.parts[0].plan)}), true
+		elem := b.copier(p.parts[0].plan)
+		isBigInt := p.t == reflect.TypeFor[*big.Int]() && elem.slab != noSlab && len(elem.refs) == 1
+		c.refs, c.usesArena = append(c.refs, reference{offset, kind, isBigInt, elem, nil}), true
 	}
 }
