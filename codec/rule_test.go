@@ -28,7 +28,7 @@ type config struct{ log func(...any) }
 func ExampleMsgpackWith() {
 	users := codec.MsgpackWith(
 		codec.As((*time.Location).String, time.LoadLocation), // store its name
-		codec.Omit[config](),                                 // it holds a connection
+		codec.Omit[config](), // it holds a connection
 	)
 
 	data, err := users.Marshal(&User{config: config{log.Print}, Name: "Ann", Zone: time.UTC})
@@ -74,7 +74,7 @@ func TestARuleCanCarryAnInterface(t *testing.T) {
 	texts := codec.As(error.Error, func(text string) (error, error) { return errors.New(text), nil })
 	got, _, err := copyOf(outcome{failed: errors.New("no")}, texts)
 	require.NoError(t, err)
-	assert.Equal(t, outcome{failed: errors.New("no")}, got)
+	assert.Equal(t, outcome{failed: errors.New("no"), fine: nil}, got)
 }
 
 type account struct{ Name, Password string }

@@ -89,8 +89,8 @@ func init() {
 	type (
 		pointer        = unsafe.Pointer
 		pair[A, B any] struct {
-			first  A
-			second B
+			First  A
+			Second B
 		}
 	)
 	compile[struct{}]()

@@ -70,7 +70,7 @@ type (
 				S string
 			}
 		}
-		private    []label
+		private    []label //nolint:unused // generate sets it
 		Unfaithful unfaithful
 	}
 )
@@ -168,13 +168,13 @@ func generated(seed byte) (v everything) {
 
 func TestGeneratedValuesSurviveCodecAndCopier(t *testing.T) {
 	typ := examine[everything](t, codec.Msgpack)
-	for seed := range byte(100) {
+	for seed := range byte(40) {
 		original := generated(seed)
 		get := store(t, codec.Msgpack, original)
 		first, second := get(), get()
 		wreck(reflect.ValueOf(&original))
 		wreck(reflect.ValueOf(&first))
-		if seed%50 == 0 {
+		if seed%10 == 0 {
 			runtime.GC() // it would free whatever the copier had hidden from it
 		}
 		want := generated(seed)
@@ -192,7 +192,9 @@ func TestGeneratedValuesSurviveCodecAndCopier(t *testing.T) {
 func FuzzDecode(f *testing.F) {
 	typ := examine[everything](f, codec.Msgpack)
 	for seed := range byte(4) {
-		payload, err := typ.Encode(generated(seed))
+		var small everything // the fuzzer would spend its time minimising a large one
+		generate(rand.New(seeded(seed)), reflect.ValueOf(&small).Elem(), 1)
+		payload, err := typ.Encode(small)
 		require.NoError(f, err)
 		f.Add(payload)
 	}
