@@ -1,5 +1,5 @@
-// Package tierotel exports a Client's statistics and the slow stages of its reads to
-// OpenTelemetry. No attribute holds a key or a value.
+// Package tierotel exports a Client's statistics and the slow stages of its reads and
+// writes to OpenTelemetry. No attribute holds a key or a value.
 package tierotel
 
 import (
@@ -19,8 +19,8 @@ import (
 const scope = "github.com/tiercache/tiercache/contrib/otel"
 
 // Spans returns a tier.ClientConfig.Trace that makes the spans "tiercache.l2",
-// "tiercache.lease_wait" and "tiercache.load". A loader's own spans are children of
-// the last.
+// "tiercache.lease_wait", "tiercache.load" and "tiercache.write". A loader's own spans
+// are children of "tiercache.load".
 func Spans(provider trace.TracerProvider) tier.TraceFunc {
 	tracer := provider.Tracer(scope)
 	return func(ctx context.Context, cache string, stage tier.Stage) (context.Context, func(error)) {
@@ -67,7 +67,7 @@ func instruments[S any](meter metric.Meter, list []metrics.Metric[S]) (all []met
 	all = make([]metric.Float64Observable, len(list))
 	for i, m := range list {
 		name, help := "tiercache."+m.Name, metric.WithDescription(m.Help)
-		unit := metric.WithUnit(map[string]string{"seconds": "s", "bytes": "By"}[m.Unit])
+		unit := metric.WithUnit(map[string]string{"seconds": "s", "bytes": "By", "ratio": "1"}[m.Unit])
 		if m.Counter {
 			all[i], err = meter.Float64ObservableCounter(name, help, unit)
 		} else {

@@ -69,6 +69,7 @@ func TestSpans(t *testing.T) {
 	require.NoError(t, <-waited)
 	_, err = waiter.Get(ctx, "private") // an L1 hit, which has no span
 	require.NoError(t, err)
+	require.NoError(t, waiter.Publish(ctx, "private"))
 	require.Eventually(t, func() bool { return len(recorder.Ended()) == len(recorder.Started())-1 }, 10*time.Second, time.Millisecond)
 
 	var names []string
@@ -79,7 +80,7 @@ func TestSpans(t *testing.T) {
 		assert.Equal(t, span.SpanContext().Equal(inLoader), span.Status().Code == codes.Error)
 		assert.NotContains(t, span.Status().Description, "private")
 	}
-	assert.ElementsMatch(t, []string{"tiercache.l2", "tiercache.l2", "tiercache.lease_wait", "tiercache.load", "tiercache.load"}, names)
+	assert.ElementsMatch(t, []string{"tiercache.l2", "tiercache.l2", "tiercache.lease_wait", "tiercache.load", "tiercache.load", "tiercache.write"}, names)
 }
 
 func TestMetrics(t *testing.T) {

@@ -19,6 +19,28 @@ groups:
         annotations:
           summary: Loads of {{ $labels.cache }} have tripled while its hit ratio has fallen.
 
+      # Callers are turned away, or give up before their load's turn has come.
+      - alert: TiercacheOverloaded
+        expr: sum by (prefix, cache) (rate(tiercache_shed_total[1m]) + rate(tiercache_abandoned_total[1m])) > 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The source of {{ $labels.cache }} cannot keep up with its misses.
+
+      - alert: TiercacheLoadsQueued
+        expr: tiercache_queued_keys > 100
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Loads of {{ $labels.cache }} keep queueing on {{ $labels.instance }}.
+
+      - alert: TiercacheCommandsRefused
+        expr: rate(tiercache_refusals_total[1m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Redis refuses commands from {{ $labels.instance }}, whose log names them.
+
       # 2 is the default MaxStaleness.
       - alert: TiercacheCoherenceLost
         expr: tiercache_since_proof_seconds > 2

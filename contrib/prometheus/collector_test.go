@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -68,7 +69,7 @@ tiercache_since_proof_seconds{prefix="shop"} 0
 }
 
 func TestAlertsFireWhenTheyShould(t *testing.T) {
-	for _, args := range [][]string{{"check", "rules", "alerts.yml"}, {"test", "rules", "testdata/alerts_test.yml"}} {
+	for _, args := range [][]string{{"check", "rules", "alerts.yml", "alerts-unpublished.yml"}, {"test", "rules", "testdata/alerts_test.yml"}} {
 		output, err := exec.Command("promtool", args...).CombinedOutput()
 		assert.NoError(t, err, "%s(`make test` installs promtool)", output)
 	}
@@ -88,7 +89,8 @@ func TestAlertsDashboardAndManualNameRealMetrics(t *testing.T) {
 		return regexp.MustCompile(`tiercache_\w+`).FindAllString(string(text), -1)
 	}
 	assert.Subset(t, exported, named("alerts.yml"))
-	assert.Subset(t, exported, named("dashboard.json"))
+	assert.Subset(t, exported, named("alerts-unpublished.yml"))
+	assert.ElementsMatch(t, exported, slices.Compact(slices.Sorted(slices.Values(named("dashboard.json")))))
 	assert.ElementsMatch(t, exported, named("../../docs/monitoring.md"))
 }
 

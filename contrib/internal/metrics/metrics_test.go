@@ -18,7 +18,7 @@ func check[S any](t *testing.T, list []metrics.Metric[S]) {
 	for field := range reflect.TypeFor[S]().Fields() {
 		var stats S
 		value := reflect.ValueOf(&stats).Elem().FieldByIndex(field.Index)
-		if !value.CanInt() && !value.CanUint() {
+		if !value.CanInt() && !value.CanUint() && !value.CanFloat() {
 			continue
 		}
 		value.Set(reflect.ValueOf(1).Convert(field.Type))

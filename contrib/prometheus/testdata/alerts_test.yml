@@ -1,4 +1,4 @@
-rule_files: [../alerts.yml]
+rule_files: [../alerts.yml, ../alerts-unpublished.yml]
 evaluation_interval: 15s
 tests:
   # After 40 minutes one cache falls on its source, and another just gets ten times as busy.
@@ -42,3 +42,42 @@ tests:
         exp_alerts:
           - exp_labels: {instance: lost, severity: warning}
             exp_annotations: {summary: lost keeps emptying its L1 because messages are lost.}
+
+  - interval: 15s
+    input_series:
+      - {series: 'tiercache_shed_total{prefix="p",cache="burst"}', values: 0 5000+0x30}
+      - {series: 'tiercache_abandoned_total{prefix="p",cache="burst"}', values: 0+1x31}
+      - {series: 'tiercache_shed_total{prefix="p",cache="full"}', values: 0+300x31}
+      - {series: 'tiercache_abandoned_total{prefix="p",cache="full"}', values: 0+0x31}
+      - {series: 'tiercache_shed_total{prefix="p",cache="slow"}', values: 0+0x31}
+      - {series: 'tiercache_abandoned_total{prefix="p",cache="slow"}', values: 0+300x31}
+      - {series: 'tiercache_queued_keys{instance="a",cache="burst"}', values: 0 9000 200 3+0x28}
+      - {series: 'tiercache_queued_keys{instance="a",cache="slow"}', values: 500+0x31}
+      - {series: 'tiercache_refusals_total{instance="blip"}', values: 0 4+0x30}
+      - {series: 'tiercache_refusals_total{instance="denied"}', values: 0+1x31}
+      - {series: 'tiercache_unpublished_total{prefix="p",cache="careful"}', values: 0+0x31}
+      - {series: 'tiercache_unpublished_total{prefix="p",cache="forgetful"}', values: 0+0x9 1+0x21}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: TiercacheOverloaded, exp_alerts: []}
+      - eval_time: 3m
+        alertname: TiercacheOverloaded
+        exp_alerts:
+          - exp_labels: {prefix: p, cache: full, severity: critical}
+            exp_annotations: {summary: The source of full cannot keep up with its misses.}
+          - exp_labels: {prefix: p, cache: slow, severity: critical}
+            exp_annotations: {summary: The source of slow cannot keep up with its misses.}
+      - eval_time: 7m
+        alertname: TiercacheLoadsQueued
+        exp_alerts:
+          - exp_labels: {instance: a, cache: slow, severity: warning}
+            exp_annotations: {summary: Loads of slow keep queueing on a.}
+      - eval_time: 7m
+        alertname: TiercacheCommandsRefused
+        exp_alerts:
+          - exp_labels: {instance: denied, severity: warning}
+            exp_annotations: {summary: "Redis refuses commands from denied, whose log names them."}
+      - eval_time: 7m
+        alertname: TiercachePublishForgotten
+        exp_alerts:
+          - exp_labels: {prefix: p, cache: forgetful, severity: warning}
+            exp_annotations: {summary: "A value of forgetful changed in its source, and nobody published it."}
