@@ -25,12 +25,13 @@ type fleet interface {
 	invalidate(ctx context.Context, key string) error
 }
 
-type loadFunc = func(context.Context, string) (int, error)
+// A config describes a fleet's cache. The usual pattern has use for TTL and Load only.
+type config = tier.Config[string, int]
 
 // A stage is where a scenario runs. It keeps the first error that nobody expected.
 type stage struct {
 	ctx      context.Context
-	newFleet func(ttl time.Duration, load loadFunc) fleet
+	newFleet func(config) fleet
 	fail     context.CancelCauseFunc
 }
 
@@ -98,11 +99,12 @@ func runDemo(ctx context.Context, in *invocation, rdb redis.UniversalClient, pre
 			heading = in.note
 		}
 		heading("\n[%d/%d] %s", i+1, len(scenarios), s.title)
-		plain := s.run(stage{ctx, func(ttl time.Duration, load loadFunc) fleet {
-			return cacheAside{rdb, prefix + ":plain-" + s.name + ":", ttl, load}
+		plain := s.run(stage{ctx, func(cfg config) fleet {
+			return cacheAside{rdb, prefix + ":plain-" + s.name + ":", cfg.TTL, cfg.Load}
 		}, fail})
-		tiered := s.run(stage{ctx, func(ttl time.Duration, load loadFunc) fleet {
-			return newTiered(clients, tier.Config[string, int]{Name: s.name, TTL: ttl, Load: load})
+		tiered := s.run(stage{ctx, func(cfg config) fleet {
+			cfg.Name = s.name
+			return newTiered(clients, cfg)
 		}, fail})
 		if ctx.Err() != nil {
 			return fmt.Errorf("%s: %w", s.name, context.Cause(ctx))
@@ -112,7 +114,8 @@ func runDemo(ctx context.Context, in *invocation, rdb redis.UniversalClient, pre
 			in.say(columns, "", "cache-aside", "tiercache")
 		}
 		for j, f := range plain {
-			if rows = append(rows, demoRow{s.name, f.label, f.value, tiered[j].value}); !in.json {
+			rows = append(rows, demoRow{s.name, f.label, f.value, tiered[j].value})
+			if !in.json {
 				in.say(columns, f.label, f.value, tiered[j].value)
 			}
 		}
@@ -128,7 +131,7 @@ type cacheAside struct {
 	rdb       redis.UniversalClient
 	keyPrefix string
 	ttl       time.Duration
-	load      loadFunc
+	load      func(context.Context, string) (int, error)
 }
 
 func (c cacheAside) get(ctx context.Context, _ int, key string) (int, error) {
@@ -147,7 +150,7 @@ func (c cacheAside) invalidate(ctx context.Context, key string) error {
 
 type tiered []*tier.Cache[string, int]
 
-func newTiered(clients []*tier.Client, cfg tier.Config[string, int]) fleet {
+func newTiered(clients []*tier.Client, cfg config) fleet {
 	caches := make(tiered, len(clients))
 	for i, client := range clients {
 		var err error
