@@ -101,6 +101,7 @@ func TestGetAndGetManyAgreeInEveryState(t *testing.T) {
 		for _, batch := range []bool{false, true} {
 			key := fmt.Sprint(state, batch)
 			_ = writer.err(key)
+			writer.awaitIdle()
 			r.bump(key)
 			c.prepare(key)
 			var item tier.Item[row]
@@ -147,7 +148,12 @@ func TestABatchOfLargeValuesIsNotOneReply(t *testing.T) {
 	for _, key := range keys {
 		rows[key] = row{Key: key, Notes: []string{string(noise)}}
 	}
-	require.NoError(t, r.node().SetMany(ctx, rows))
+	writer := r.node(cacheWith(func(c *rowConfig) {
+		c.LoadMany = func(context.Context, []string) (map[string]row, error) { return rows, nil }
+	}))
+	_, err := writer.GetMany(ctx, keys)
+	require.NoError(t, err)
+	writer.awaitIdle()
 
 	reader := r.node(budget(1 << 10))
 	exchanges := reader.count(faultproxy.Request("mget", r.redisKey("")))

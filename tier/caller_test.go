@@ -46,6 +46,7 @@ func TestACancelledCallerFailsNoOneElse(t *testing.T) {
 		release()
 		others()
 		assert.Equal(t, []int{1, 1}, []int{newcomer(), r.loadsOf("k")})
+		n.awaitIdle()
 		assert.False(t, r.leased("k"))
 	})
 }
@@ -114,6 +115,7 @@ func TestALoaderThatCrashesIsAnError(t *testing.T) {
 			n.awaitJoiners(9)
 			release()
 			all()
+			n.awaitIdle()
 			assert.False(t, r.inL2("k"), "no lease may be left")
 			assert.Equal(t, 1, n.version("k"))
 			assert.EqualValues(t, 1, n.Stats().LoadErrors)
@@ -177,7 +179,7 @@ func TestEveryWayOutOfALoadReleasesTheLease(t *testing.T) {
 	}
 }
 
-func TestTheLoaderGetsValuesButNotTheDeadline(t *testing.T) {
+func TestInheritValuesGivesTheLoaderValuesButNotTheDeadline(t *testing.T) {
 	type key struct{}
 	inProcess(t, func(t *testing.T, r *rig, n *node) {
 		r.once(func(ctx context.Context) error {
@@ -194,7 +196,7 @@ func TestTheLoaderGetsValuesButNotTheDeadline(t *testing.T) {
 			assert.ErrorIs(t, err, context.DeadlineExceeded)
 		}))
 		assert.Equal(t, []int{1, 1}, []int{n.version("k"), r.loadsOf("k")})
-	})
+	}, cacheWith(func(c *rowConfig) { c.InheritValues = true }))
 }
 
 func TestAHungSourceGetsAtMostMaxLoadsCalls(t *testing.T) {
@@ -211,7 +213,7 @@ func TestAHungSourceGetsAtMostMaxLoadsCalls(t *testing.T) {
 		r.always(nil)
 		time.Sleep(25 * time.Second)
 		assert.Equal(t, 5*time.Second, timed(func() { n.version("k") }), "it waits for a call to return")
-	})
+	}, oneByOne)
 }
 
 func TestGetOrLoadRunsOnlyWhileItsCallerWaits(t *testing.T) {

@@ -67,6 +67,7 @@ func TestConfigErrorsNameTheField(t *testing.T) {
 		"MaxBatch is -1":      func(c *rowConfig) { c.MaxBatch = -1 },
 		"StaleIfError is -1":  func(c *rowConfig) { c.StaleIfError = -1 },
 		"SoftTimeout needs":   func(c *rowConfig) { c.SoftTimeout = time.Second },
+		"SourceLag is -2ns":   func(c *rowConfig) { c.SourceLag = -2 },
 		"Version is -1":       func(c *rowConfig) { c.Version = -1 },
 		"MaxValueBytes is -1": func(c *rowConfig) { c.MaxValueBytes = -1 },
 		"Codec cannot carry":  func(c *rowConfig) { c.Codec = codec.Raw },
@@ -76,7 +77,7 @@ func TestConfigErrorsNameTheField(t *testing.T) {
 		_, err := tier.New(client, cfg)
 		assert.ErrorContains(t, err, "Config."+want)
 	}
-	_, err := tier.New(client, tier.Config[[2]int, int]{Name: "c", TTL: time.Hour})
+	_, err := tier.New(client, tier.Config[float64, int]{Name: "c", TTL: time.Hour})
 	assert.ErrorContains(t, err, "Config.Key is required")
 	_, err = tier.New(client, tier.Config[*row, int]{Name: "c", TTL: time.Hour, Key: func(r *row) string { return r.Key }})
 	assert.ErrorContains(t, err, "Config.Key cannot serve *tier_test.row")

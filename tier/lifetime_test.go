@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tiercache/tiercache/internal/testkit/memredis"
 	"github.com/tiercache/tiercache/tier"
 	"github.com/tiercache/tiercache/xfetch"
 )
@@ -53,6 +54,9 @@ func TestTTLForIsHonouredAlikeInBothTiers(t *testing.T) {
 		for _, life := range lives {
 			key := life.String()
 			assert.Equal(t, 1, n.version(key))
+			for tier.Flights(n.Cache) > 0 {
+				time.Sleep(memredis.RoundTrip)
+			}
 			left := r.rdb.PTTL(ctx, r.redisKey(key)).Val()
 			assert.LessOrEqual(t, left, min(max(life, time.Millisecond), time.Hour), key)
 			assert.NotEqual(t, time.Duration(-1), left, "%s has no TTL", key)
@@ -68,7 +72,7 @@ func TestTTLForIsHonouredAlikeInBothTiers(t *testing.T) {
 
 func TestAnExpiredEnvelopeIsAMissWhateverItsRedisTTL(t *testing.T) {
 	r := onCluster(t)
-	r.node().version("k")
+	r.store("k")
 	e := r.envelope("k")
 	e.Expiry = time.Now()
 	r.rdb.Set(ctx, r.redisKey("k"), e.Encode(), 0)
@@ -84,6 +88,7 @@ func TestJitterSpreadsEntriesWrittenTogether(t *testing.T) {
 	require.NoError(t, n.SetMany(ctx, rows))
 	_, err := n.GetMany(ctx, keysLike("loaded%d", 200))
 	require.NoError(t, err)
+	n.awaitIdle()
 	for _, format := range []string{"set%d", "loaded%d"} {
 		minutes := map[int]bool{}
 		for _, key := range keysLike(format, 200) {
@@ -130,6 +135,7 @@ func TestTheLoadTimeTravelsThroughL2(t *testing.T) {
 		for _, d := range []time.Duration{200 * time.Microsecond, 5 * time.Millisecond, 900 * time.Millisecond} {
 			r.once(taking(d))
 			a.version(d.String())
+			a.awaitIdle()
 			assert.GreaterOrEqual(t, r.envelope(d.String()).Delta, d)
 		}
 		// b has never timed a load, and yet it refreshes the slow key early.
@@ -221,7 +227,7 @@ func TestRefreshesBackOffAndAreShed(t *testing.T) {
 		}
 		time.Sleep(time.Minute)
 		assert.Equal(t, []uint64{2, 7}, []uint64{n.Stats().Refreshes, n.Stats().RefreshesShed})
-	}, cacheWith(func(c *rowConfig) { c.MaxLoads = 2 }))
+	}, cacheWith(func(c *rowConfig) { c.MaxLoads = 2 }), oneByOne)
 }
 
 func TestARefreshThatStoresNothingRemovesTheOldValue(t *testing.T) {
@@ -254,6 +260,7 @@ func TestWallClockSkewBreaksNoPromise(t *testing.T) {
 				assert.Equal(t, 1, r.loadsOf(key))
 				release()
 				assert.Equal(t, []int{1, 1}, []int{first(), second()})
+				waiter.awaitIdle()
 				assert.LessOrEqual(t, r.rdb.PTTL(ctx, r.redisKey(key)).Val(), 10*time.Minute)
 
 				r.bump(key)

@@ -113,7 +113,7 @@ func TestAWaiterThatIsFencedIsStillWoken(t *testing.T) {
 		r.announceByLua("1c3:rowk3:t/k")
 		eventually(t, "b to wait again", func() bool { return b.Stats().LeaseWaits == 2 })
 		release()
-		assert.Equal(t, []int{1, 1, 1}, []int{first().Value.Version, second().Value.Version, r.callCount()})
+		assert.Equal(t, []int{1, 1, 2}, []int{first().Value.Version, second().Value.Version, r.callCount()}, "a's load began before the message")
 	})
 }
 
@@ -149,11 +149,12 @@ func TestASlowLoadKeepsItsLease(t *testing.T) {
 	})
 }
 
-func TestAColdBatchIsOneLoadAndThreeExchanges(t *testing.T) {
+func TestAColdBatchIsOneLoadAndTwoExchanges(t *testing.T) {
 	r := onCluster(t, patient, tagged)
 	n, keys := r.node(), keysLike("t%d/k", 100)
 	_, err := n.GetMany(ctx, keysLike("warm up the scripts %d", 50))
 	require.NoError(t, err)
+	n.awaitIdle()
 
 	first := r.d.Primaries()[0].Addr
 	requests := n.count(func(c faultproxy.Chunk) bool { return c.Server == first && faultproxy.Request(r.redisKey(""))(c) })
@@ -161,21 +162,24 @@ func TestAColdBatchIsOneLoadAndThreeExchanges(t *testing.T) {
 	require.NoError(t, err)
 	assert.Len(t, rows, 100)
 	assert.Equal(t, 2, r.callCount())
-	assert.EqualValues(t, 3, requests.Load(), "to one node: read, claim, fill")
+	n.awaitIdle()
+	assert.EqualValues(t, 2, requests.Load(), "to one node: claim, fill")
 }
 
 func TestKeysUnderOneHashTagAreOneMGET(t *testing.T) {
 	r := onCluster(t)
 	keys := keysLike(l2.HashTag("user:100", "%d"), 100)
-	_, err := r.node().GetMany(ctx, keys)
+	writer := r.node()
+	_, err := writer.GetMany(ctx, keys)
 	require.NoError(t, err)
+	writer.awaitIdle()
 
 	n := r.node()
-	gets, mgets := r.calls("get"), r.calls("mget")
+	gets, mgets := n.count(faultproxy.Request("\nget\r", r.redisKey(""))), n.count(faultproxy.Request("mget", r.redisKey("")))
 	rows, err := n.GetMany(ctx, keys)
 	require.NoError(t, err)
 	assert.Len(t, rows, 100)
-	assert.Equal(t, []int{gets, mgets + 1, 1}, []int{r.calls("get"), r.calls("mget"), r.callCount()})
+	assert.Equal(t, []int{0, 1, 1}, []int{int(gets.Load()), int(mgets.Load()), r.callCount()})
 }
 
 func TestOverlappingBatchesLoadNoRowTwice(t *testing.T) {
@@ -275,6 +279,7 @@ func TestNotFoundIsCachedInBothTiers(t *testing.T) {
 		assert.ErrorIs(t, uncached.err("absent2"), tier.ErrNotFound)
 		assert.ErrorIs(t, uncached.err("absent2"), tier.ErrNotFound)
 		assert.Equal(t, 2, r.loadsOf("absent2"))
+		uncached.awaitIdle()
 		assert.False(t, r.inL2("absent2"))
 	})
 }

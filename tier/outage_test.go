@@ -75,6 +75,7 @@ func TestColdReadsDuringAnOutage(t *testing.T) {
 	eachRealOutage(t, func(t *testing.T, r *rig, begin, end func()) {
 		n := r.node(tagged)
 		n.version("warm")
+		n.awaitIdle()
 		begin()
 		harness.Together(4, func(i int) {
 			for k := 0; n.client.Stats().OpenBreakers == 0; k++ {
@@ -113,6 +114,7 @@ func TestWarmKeysDuringAnOutage(t *testing.T) {
 		quiet := newRig(t, r.d)
 		light := quiet.node()
 		light.version("k")
+		settle()
 
 		r.always(taking(loadTime))
 		quiet.always(taking(loadTime))
@@ -314,7 +316,8 @@ func TestOneSlowReplyLeavesTheBreakerShut(t *testing.T) {
 		assert.EqualValues(t, 1, n.Stats().L2Errors)
 		for _, key := range keysLike("%d", 10) {
 			n.version(key)
-			assert.True(t, r.inL2(key))
+			n.awaitIdle()
+			assert.True(t, r.inL2(key) && !r.leased(key))
 		}
 		assert.Empty(t, n.log.String())
 	})
@@ -326,6 +329,7 @@ func TestAProcessShortOfCPUDoesNotTurnOnItsSource(t *testing.T) {
 	keys := keysLike("%d", 1000)
 	_, err := writer.GetMany(ctx, keys)
 	require.NoError(t, err)
+	writer.awaitIdle()
 	r.always(taking(2 * time.Second))
 
 	var stop atomic.Bool

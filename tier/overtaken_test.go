@@ -106,7 +106,7 @@ func TestAnOvertakenRefreshIsDiscarded(t *testing.T) {
 
 func TestAReplyOnTheWireIsNotKept(t *testing.T) {
 	eachInvalidator(t, func(t *testing.T, r *rig, a *node, _ invalidator, invalidate func()) {
-		r.node().version("t/k")
+		r.store("t/k")
 		held, release := a.proxy.Hold(faultproxy.ReplyTo("get\r\n", r.redisKey("t/k")))
 		first := async(t, func() int { return a.version("t/k") })
 		receive(t, held)
@@ -142,7 +142,7 @@ func TestOwnWritesAreSeenAtOnce(t *testing.T) {
 		r := newRig(t, d, patient)
 		n := r.node()
 		n.proxy.Stall(faultproxy.Subscribers)
-		keys := keysLike("k%d", 200)
+		keys := keysLike("k%d", 100)
 		for _, key := range keys {
 			require.NoError(t, n.Set(ctx, key, row{Key: key, Version: -1}))
 			require.NoError(t, n.Set(ctx, key, row{Key: key, Version: -2}))

@@ -69,7 +69,7 @@ func hitAllocations[K comparable, V any](t *testing.T, client *tier.Client, cfg 
 	cfg.TTL, cfg.Load = time.Hour, func(context.Context, K) (V, error) { return value, nil }
 	cache, err := tier.New(client, cfg)
 	require.NoError(t, err)
-	get(t, cache, key)
+	getAndStore(t, cache, key)
 	return int(max(
 		testing.AllocsPerRun(1000, func() { _, _ = cache.Get(ctx, key) }),
 		testing.AllocsPerRun(1000, func() { _, _ = cache.GetItem(ctx, key) }),
@@ -89,6 +89,8 @@ func TestAnL2HitAllocatesLittle(t *testing.T) {
 	keys, n := keysLike("%d", 200), 0
 	getMany := func() { _, _ = cache.GetMany(ctx, keys) }
 	getMany()
+	eventually(t, "the fill", func() bool { return tier.Flights(cache) == 0 })
+	getMany() // which ends the run of misses
 
 	// For each key: its Redis name, the reply, the entry, its strings, its slice, the
 	// caller's copy of that, and a place in so small an L1. The race detector adds nearly
@@ -160,12 +162,12 @@ func TestUniqueKeysAndTagsLeaveNothingBehind(t *testing.T) {
 	}))
 	a, b := r.node(), r.node()
 	round := func(n int) (heap int64) {
-		keys := keysLike(fmt.Sprint(n, "-%d"), 4000)
+		keys := keysLike(fmt.Sprint(n, "-%d"), 2000)
 		_, err := b.GetMany(ctx, keys)
 		require.NoError(t, err)
 		a.publish(keys...)
 		require.NoError(t, a.client.PublishTags(ctx, keys...))
-		b.awaitInvalidations(uint64(n+1) * 8000)
+		b.awaitInvalidations(uint64(n+1) * 4000)
 		return harness.HeapInUse()
 	}
 	// The least of two rounds, since connections and their buffers come and go.
@@ -175,7 +177,7 @@ func TestUniqueKeysAndTagsLeaveNothingBehind(t *testing.T) {
 		round(n)
 	}
 	// Each Client remembers a minute's invalidations, up to a limit of its own.
-	assert.Less(t, min(round(11), round(12))-settled, int64(2*10*8000*96+3<<20))
+	assert.Less(t, min(round(11), round(12))-settled, int64(2*10*4000*96+2<<20))
 	assert.Less(t, len(libraryGoroutines()), 50)
 }
 

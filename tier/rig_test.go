@@ -282,6 +282,14 @@ func (r *rig) nodes(count int, options ...option) []*node {
 	return nodes
 }
 
+// store has a new node load a key, and returns once the value is in Redis.
+func (r *rig) store(key string) {
+	r.t.Helper()
+	n := r.node()
+	n.version(key)
+	n.awaitIdle()
+}
+
 // item reads a key, which must succeed.
 func (n *node) item(key string) tier.Item[row] {
 	n.t.Helper()

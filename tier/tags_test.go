@@ -21,6 +21,7 @@ func TestATagReachesEveryCacheAtAFixedCost(t *testing.T) {
 	for _, n := range nodes {
 		_, err := n.GetMany(ctx, append(keys, "t2/k"))
 		require.NoError(t, err)
+		n.awaitIdle()
 	}
 	noCaches, err := tier.NewClient(tier.ClientConfig{Redis: r.rdb, Prefix: r.prefix})
 	require.NoError(t, err)
@@ -31,9 +32,6 @@ func TestATagReachesEveryCacheAtAFixedCost(t *testing.T) {
 			count += len(r.rdb.Keys(ctx, r.prefix+kind+"*").Val())
 		}
 		return count
-	}
-	for _, n := range nodes {
-		n.awaitIdle()
 	}
 	before := stored()
 	require.NoError(t, noCaches.PublishTags(ctx, "t1"))
@@ -117,6 +115,7 @@ func TestClearTouchesNoOtherCache(t *testing.T) {
 	for _, n := range []*node{a, b, other} {
 		_, err := n.GetMany(ctx, keys)
 		require.NoError(t, err)
+		n.awaitIdle()
 	}
 	require.NoError(t, a.Clear(ctx))
 	for _, server := range r.d.Primaries() {

@@ -33,6 +33,13 @@ func get[K comparable, V any](t *testing.T, cache *tier.Cache[K, V], key K) V {
 	return v
 }
 
+// getAndStore is get, and then waits for the fill.
+func getAndStore[K comparable, V any](t *testing.T, cache *tier.Cache[K, V], key K) V {
+	t.Helper()
+	defer eventually(t, "the fill", func() bool { return tier.Flights(cache) == 0 })
+	return get(t, cache, key)
+}
+
 func TestAValueIsTheSameOnEveryPath(t *testing.T) {
 	type event struct {
 		Zoned, Zero, Now time.Time
@@ -97,14 +104,14 @@ func TestAnEntryOfAnotherTypeOrVersionIsAMiss(t *testing.T) {
 	type after struct{ Title string }
 	r := onCluster(t)
 	old := cacheOf(r, before{"old"})
-	get(t, old, "k")
+	getAndStore(t, old, "k")
 
 	renamed := cacheOf(r, after{"renamed"})
-	assert.Equal(t, after{"renamed"}, get(t, renamed, "k"))
+	assert.Equal(t, after{"renamed"}, getAndStore(t, renamed, "k"))
 	assert.EqualValues(t, 1, renamed.Stats().Mismatched)
-	assert.Equal(t, after{"v2"}, get(t, cacheOf(r, after{"v2"}, func(c *tier.Config[string, after]) { c.Version = 2 }), "k"))
-	assert.Equal(t, "text", get(t, cacheOf(r, "text"), "k"))
-	assert.Equal(t, []byte("bytes"), get(t, cacheOf(r, []byte("bytes")), "k"))
+	assert.Equal(t, after{"v2"}, getAndStore(t, cacheOf(r, after{"v2"}, func(c *tier.Config[string, after]) { c.Version = 2 }), "k"))
+	assert.Equal(t, "text", getAndStore(t, cacheOf(r, "text"), "k"))
+	assert.Equal(t, []byte("bytes"), getAndStore(t, cacheOf(r, []byte("bytes")), "k"))
 
 	// In a rolling deploy, neither side keeps reloading, and a Publish reaches both.
 	for range 10 {
@@ -144,13 +151,16 @@ func TestDamagedBytesGiveAReload(t *testing.T) {
 	heapBefore := totalAllocated()
 	for key, damage := range damages {
 		writer.version(key)
+		writer.awaitIdle()
 		r.bump(key)
 		r.rdb.Set(ctx, r.redisKey(key), damage(r.rdb.Get(ctx, r.redisKey(key)).Val()), time.Hour)
 		assert.Equal(t, 2, reader.version(key), key)
+		reader.awaitIdle()
 		assert.Equal(t, tier.FromL2, checker.item(key).Source, "%s must be mended", key)
 	}
 	r.rdb.LPush(ctx, r.redisKey("a list"), "x")
 	assert.Equal(t, 1, reader.version("a list"))
+	reader.awaitIdle()
 	assert.Equal(t, tier.FromL2, checker.item("a list").Source)
 	assert.Equal(t, []uint64{0, 0, 8}, []uint64{reader.Stats().LeaseWaits, reader.Stats().L2Errors, reader.Stats().Undecodable})
 	assert.Less(t, totalAllocated()-heapBefore, uint64(20<<20))
@@ -173,7 +183,7 @@ func TestJunkOnTheChannelHarmsNothing(t *testing.T) {
 func TestLargeValues(t *testing.T) {
 	r := onCluster(t, patient)
 	text := strings.Repeat("a line that repeats\n", 100_000)
-	assert.Equal(t, text, get(t, cacheOf(r, text), "k"))
+	assert.Equal(t, text, getAndStore(t, cacheOf(r, text), "k"))
 	assert.Equal(t, text, get(t, cacheOf(r, ""), "k"))
 	assert.Less(t, r.rdb.StrLen(ctx, r.prefix+":v:k").Val(), int64(len(text)/10), "it is compressed")
 
@@ -202,7 +212,7 @@ func checkKey[K comparable](r *rig, client *tier.Client, name string, key K, spe
 		Load: func(context.Context, K) (int, error) { loads++; return loads, nil },
 	})
 	require.NoError(r.t, err)
-	assert.Equal(r.t, []int{1, 1}, []int{get(r.t, cache, key), get(r.t, cache, key)}, name)
+	assert.Equal(r.t, []int{1, 1}, []int{getAndStore(r.t, cache, key), get(r.t, cache, key)}, name)
 	assert.EqualValues(r.t, 1, cache.Stats().L1Hits, name)
 	assert.EqualValues(r.t, 1, r.rdb.Exists(ctx, r.prefix+":"+name+":"+spelt).Val(), name)
 	require.NoError(r.t, cache.Publish(ctx, key))

@@ -1,0 +1,264 @@
+package tier_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tiercache/tiercache/internal/testkit/harness"
+	"github.com/tiercache/tiercache/internal/testkit/memredis"
+	"github.com/tiercache/tiercache/tier"
+)
+
+var fullSize = flag.Bool("full-size", false, "run the tests of overload and of long outages with all their keys")
+
+// pooled is a source that answers in 50 ms on each of its connections.
+func pooled(connections int) func(context.Context) error {
+	pool := make(chan struct{}, connections)
+	return func(ctx context.Context) error {
+		select {
+		case pool <- struct{}{}:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		time.Sleep(50 * time.Millisecond)
+		<-pool
+		return nil
+	}
+}
+
+func TestInAStormTheSourceWorksForCallersWhoStillWait(t *testing.T) {
+	const storm, deadline = 4 * time.Second, 500 * time.Millisecond
+	for _, c := range []struct {
+		redis       bool
+		connections int
+		excess      float64
+	}{{false, 32, 1.35}, {false, 8, 1.35}, {false, 8, 3}, {false, 8, 10}, {true, 8, 1.35}} {
+		subBubble(t, fmt.Sprintf("%+v", c), func(t *testing.T) {
+			r := newRig(t, nil)
+			if c.redis {
+				r = inMemory(t)
+			}
+			n := r.node(oneByOne)
+			r.always(pooled(c.connections))
+			capacity, end := float64(c.connections)*20*storm.Seconds(), in(storm)
+			var served, servedLate atomic.Int64 // in the storm, and in its second half
+			arrive(int(c.excess*capacity), storm, func(i int) {
+				err := n.errWithin(deadline, fmt.Sprint(i))
+				switch left := time.Until(end); {
+				case err != nil:
+					assert.True(t, errors.Is(err, context.DeadlineExceeded) || errors.Is(err, tier.ErrOverloaded), err)
+				case left > storm/2:
+					served.Add(1)
+				case left > 0:
+					served.Add(1)
+					servedLate.Add(1)
+				}
+			})
+			share, lateShare := float64(served.Load())/capacity, float64(servedLate.Load())/(capacity/2)
+			t.Logf("%.0f%% of the capacity was served, and %.0f%% in the second half", 100*share, 100*lateShare)
+			assert.GreaterOrEqual(t, min(share, lateShare), 0.8)
+			assert.NoError(t, n.errWithin(deadline, "the first miss after it"))
+			time.Sleep(time.Second)
+			assert.Positive(t, n.Stats().Abandoned)
+			assert.Zero(t, n.Stats().Queued)
+		})
+	}
+}
+
+func TestAFloodOfAbsentKeysSparesHotOnes(t *testing.T) {
+	flood, span := 10_000, 2*time.Second
+	if *fullSize {
+		flood, span = 100_000, 5*time.Second
+	}
+	bubble(t, func(t *testing.T) {
+		r := newRig(t, nil, oneByOne)
+		n, idle := r.node(), runtime.NumGoroutine()
+		r.always(taking(50 * time.Millisecond))
+		var callers, failed atomic.Int64
+		read := func(key string) error {
+			callers.Add(1)
+			defer callers.Add(-1)
+			return n.errWithin(500*time.Millisecond, key)
+		}
+		hotReads, goroutines := int(span/time.Millisecond), 0
+		harness.Together(3, func(role int) {
+			switch role {
+			case 0:
+				arrive(flood, span, func(i int) { assert.Error(t, read(fmt.Sprint("absent", i))) })
+			case 1:
+				arrive(hotReads, span, func(i int) {
+					if read(fmt.Sprint("hot", i%10)) != nil {
+						failed.Add(1)
+					}
+				})
+			case 2:
+				during(span, 200*time.Millisecond, func(time.Duration) {
+					synctest.Wait()
+					goroutines = max(goroutines, runtime.NumGoroutine()-idle-int(callers.Load()))
+					assert.NoError(t, n.Publish(ctx, keysLike("hot%d", 10)...))
+				})
+			}
+		})
+		t.Logf("%d of %d hot reads failed; %d goroutines beside the callers", failed.Load(), hotReads, goroutines)
+		assert.Less(t, int(failed.Load()), hotReads/100)
+		assert.Less(t, goroutines, 200)
+	})
+}
+
+func TestPastTheBoundAMissIsRefusedAtOnce(t *testing.T) {
+	inProcess(t, func(t *testing.T, r *rig, n *node) {
+		n.version("warm")
+		r.always(taking(10 * time.Second))
+		waiting, leave := context.WithTimeout(ctx, 5*time.Second)
+		defer leave()
+		start := time.Now()
+		var callers sync.WaitGroup
+		var refused atomic.Uint64
+		for i := 0; refused.Load() == 0; i++ {
+			require.Less(t, i, 100, "the queue has no bound")
+			for _, key := range keysLike(fmt.Sprint(i, "/%d"), 500) {
+				callers.Go(func() {
+					if _, err := n.Get(waiting, key); errors.Is(err, tier.ErrOverloaded) {
+						refused.Add(1)
+					}
+				})
+			}
+			synctest.Wait()
+		}
+		t.Log("queued:", n.Stats().Queued)
+		assert.Zero(t, time.Since(start))
+		assert.Equal(t, refused.Load(), n.Stats().Shed)
+		assert.Equal(t, tier.FromL1, n.item("warm").Source)
+		callers.Wait()
+		r.always(nil)
+		assert.Equal(t, 1, n.version("afterwards"))
+		assert.Equal(t, 1+32+1, r.callCount(), "nothing is loaded for callers who have left")
+	}, oneByOne)
+}
+
+func TestALargeBatchWithNoDeadlineCompletes(t *testing.T) {
+	keys := keysLike("%d", 25_000) // more than can queue, and more than a LoadTimeout of work
+	inProcess(t, func(t *testing.T, r *rig, n *node) {
+		r.always(taking(50 * time.Millisecond))
+		rows, err := n.GetMany(ctx, keys)
+		require.NoError(t, err)
+		assert.Equal(t, []int{len(keys), len(keys), 32}, []int{len(rows), r.callCount(), r.mostAtOnce()})
+	}, oneByOne)
+}
+
+func TestAFailingKeyBacksOff(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		r := inMemory(t)
+		nodes := r.nodes(3)
+		r.always(func(context.Context) error { time.Sleep(5 * time.Millisecond); return errBroken })
+		harness.Together(len(nodes), func(i int) {
+			during(2*time.Second, 2*time.Millisecond, func(time.Duration) { assert.ErrorIs(t, nodes[i].err("k"), errBroken) })
+		})
+		t.Log("calls:", r.callCount())
+		assert.LessOrEqual(t, r.callCount(), 30)
+
+		during(20*time.Second, 100*time.Millisecond, func(time.Duration) { assert.ErrorIs(t, nodes[0].err("k"), errBroken) })
+		r.always(nil)
+		assert.Equal(t, 1, nodes[0].version("another key"))
+		time.Sleep(2 * time.Second)
+		assert.Equal(t, 1, nodes[0].version("k"), "the backoff is at most 2 s")
+	})
+}
+
+func TestWhatABackoffCoversAndWhatEndsIt(t *testing.T) {
+	for name, next := range map[string]func(*testing.T, *rig, *node){
+		"a read gets the error at once": func(t *testing.T, r *rig, n *node) {
+			assert.Zero(t, timed(func() { assert.ErrorIs(t, n.err("t/k"), errBroken) }))
+			_, found, err := n.Peek(ctx, "t/k")
+			assert.Equal(t, []any{false, nil, 2}, []any{found, err, r.callCount()})
+		},
+		"GetOrLoad loads": func(t *testing.T, r *rig, n *node) {
+			_, err := n.GetOrLoad(ctx, "t/k", func(ctx context.Context) (row, error) { return r.load(ctx, "t/k") })
+			assert.NoError(t, err)
+		},
+		"Publish": func(t *testing.T, _ *rig, n *node) { n.publish("t/k"); assert.NoError(t, n.err("t/k")) },
+		"PublishTags": func(t *testing.T, _ *rig, n *node) {
+			assert.NoError(t, errors.Join(n.client.PublishTags(ctx, "t"), n.err("t/k")))
+		},
+		"Clear": func(t *testing.T, _ *rig, n *node) { assert.NoError(t, errors.Join(n.Clear(ctx), n.err("t/k"))) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			virtually(t, func(t *testing.T, r *rig) {
+				n := r.node(tagged)
+				for range 2 {
+					r.once(failing(errBroken))
+					require.ErrorIs(t, n.err("t/k"), errBroken)
+				}
+				require.Equal(t, 2, r.callCount(), "one failure starts no backoff")
+				next(t, r, n)
+			})
+		})
+	}
+}
+
+func TestAKeyThatBacksOffHasItsStandInAtOnce(t *testing.T) {
+	inProcess(t, func(t *testing.T, r *rig, n *node) {
+		n.version("k")
+		time.Sleep(time.Hour)
+		r.always(func(context.Context) error { time.Sleep(time.Second); return errBroken })
+		for _, wait := range []time.Duration{time.Second, time.Second, 0} {
+			assert.Equal(t, wait, timed(func() { assert.True(t, n.item("k").StandIn) }))
+		}
+	}, staleIfError)
+}
+
+// The source needs 23 s to reload every warm key, with all of MaxLoads. At full size
+// that is 15,000 keys at 50 ms each.
+func TestALongOutageFailsNoRead(t *testing.T) {
+	const outage, outageStaleness = 42 * time.Second, 30 * time.Second
+	keys, loadTime, deadline := keysLike("%d", 600), 1250*time.Millisecond, 2*time.Second
+	if *fullSize {
+		keys, loadTime, deadline = keysLike("%d", 15_000), 50*time.Millisecond, 500*time.Millisecond
+	}
+	for name, end := range map[string]func(*memredis.Server){"with its data": (*memredis.Server).Resume, "empty": (*memredis.Server).RestartEmpty} {
+		subBubble(t, name, func(t *testing.T) {
+			r := inMemory(t, oneByOne)
+			n := r.node()
+			_, err := n.GetMany(ctx, keys)
+			require.NoError(t, err)
+			time.Sleep(time.Second)
+			r.always(taking(loadTime))
+			r.memory().Kill()
+			time.AfterFunc(outage, func() { end(r.memory()) })
+			began := time.Now()
+			var reads, failed, waited, stale atomic.Int64
+			arrive(len(keys), 2*time.Second, func(i int) {
+				r.bump(keys[i])
+				during(outage+outageStaleness+5*time.Second, 2*time.Second, func(time.Duration) {
+					ctx, cancel := context.WithTimeout(ctx, deadline)
+					defer cancel()
+					start := time.Since(began)
+					reads.Add(1)
+					switch item, err := n.GetItem(ctx, keys[i]); {
+					case err != nil:
+						failed.Add(1)
+					case item.Source == tier.FromLoader:
+						waited.Add(1)
+					case item.Value.Version == 1 && start > outageStaleness+2*time.Second && start < outage:
+						stale.Add(1)
+					}
+				})
+			})
+			t.Logf("of %d reads, %d failed and %d waited for the source; %d loads", reads.Load(), failed.Load(), waited.Load(), r.callCount()-len(keys))
+			mayFail := map[string]int64{"empty": reads.Load() / 1000}[name]
+			assert.LessOrEqual(t, failed.Load(), mayFail)
+			assert.Zero(t, stale.Load())
+		})
+	}
+}
