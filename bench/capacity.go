@@ -63,11 +63,11 @@ type local[V any] struct {
 	loads atomic.Int64
 }
 
-func localTiercache[V any](t *trial, budget int64) (*local[V], *tier.Client, *tier.Cache[int64, V]) {
+func localTiercache[V any](t *trial, budget int64) (*local[V], *tier.Client) {
 	l, client := new(local[V]), newClient(t, tier.ClientConfig{L1MaxBytes: budget})
 	cache := got(tier.New(client, tier.Config[int64, V]{Name: "c", TTL: ttl, Load: l.Load}))
 	l.get = func(key int64) { got(cache.Get(ctx, key)) }
-	return l, client, cache
+	return l, client
 }
 
 func localOtter[V any](t *trial, entries int) *local[V] {
@@ -97,7 +97,7 @@ func hitRatios(t *trial, trace []int32, budget int64) {
 		runtime.KeepAlive(trace) // or its last replay would seem to take less
 		return 100 - 100*float64(cache.loads.Load())/float64(len(trace)), heap
 	}
-	hits, heap := replay(func() *local[value] { l, _, _ := localTiercache[value](t, budget); return l })
+	hits, heap := replay(func() *local[value] { l, _ := localTiercache[value](t, budget); return l })
 	t.report(tiercache, hits, "%-hits")
 	t.report(tiercache, float64(heap>>10), "KiB")
 
@@ -122,7 +122,7 @@ func memoryScenarios() []scenario {
 func fullCache[V any](t *trial) {
 	const budget = 64 << 20
 	size, before := int64(reflect.TypeFor[V]().Size()), harness.HeapInUse()
-	cache, client, _ := localTiercache[V](t, budget)
+	cache, client := localTiercache[V](t, budget)
 	for key := range 3 * budget / (size + 250) {
 		cache.get(key)
 		cache.get(key)
@@ -140,21 +140,31 @@ func fullCache[V any](t *trial) {
 	t.report(otterOnly, float64((harness.HeapInUse()-before)/held-size), "overhead-bytes")
 }
 
-// growth reports the longest of the reads that fill a cache. That includes what the
-// garbage collector adds, as otter's figure does.
+// growth reports the longest of the reads, of 100 keys each, that fill a cache. That
+// includes what the garbage collector adds, as otter's figure does.
 func growth(t *trial, entries int64) {
-	fill := func(library string, cache *local[int64]) {
+	fill := func(library string, read func(keys []int64)) {
 		var longest time.Duration
-		for key := range entries {
+		keys := make([]int64, 100)
+		for first := int64(0); first < entries; first += int64(len(keys)) {
+			for i := range keys {
+				keys[i] = first + int64(i)
+			}
 			start := time.Now()
-			cache.get(key)
+			read(keys)
 			longest = max(longest, time.Since(start))
 		}
 		t.report(library, float64(longest), "longest-ns")
 	}
-	before := harness.HeapInUse()
-	ours, client, cache := localTiercache[int64](t, 300*entries)
-	fill(tiercache, ours)
+	before, client := harness.HeapInUse(), newClient(t, tier.ClientConfig{L1MaxBytes: 300 * entries})
+	cache := got(tier.New(client, tier.Config[int64, int64]{Name: "c", TTL: ttl, LoadMany: func(_ context.Context, keys []int64) (map[int64]int64, error) {
+		values := make(map[int64]int64, len(keys))
+		for _, key := range keys {
+			values[key] = key
+		}
+		return values, nil
+	}}))
+	fill(tiercache, func(keys []int64) { got(cache.GetMany(ctx, keys)) })
 	t.report(tiercache, float64((harness.HeapInUse()-before)>>20), "MiB-full")
 	must(cache.Clear(ctx))
 	for client.Stats().L1Bytes > 0 {
@@ -162,5 +172,11 @@ func growth(t *trial, entries int64) {
 	}
 	time.Sleep(time.Second) // ristretto is closed last
 	t.report(tiercache, float64((harness.HeapInUse()-before)>>20), "MiB-cleared")
-	fill(otterOnly, localOtter[int64](t, int(entries)))
+
+	peer := localOtter[int64](t, int(entries))
+	fill(otterOnly, func(keys []int64) {
+		for _, key := range keys {
+			peer.get(key)
+		}
+	})
 }

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-const l2Keys = 10_000
+const l2Keys = 4000
 
 func l2Scenarios(deployments []deployment) (scenarios []scenario) {
 	add := func(name string, run func(*trial)) { scenarios = append(scenarios, scenario{name, run}) }

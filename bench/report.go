@@ -39,7 +39,7 @@ var headlines = []struct{ label, scenario, unit string }{
 var charts = []struct{ file, scenario, title string }{
 	{"l1-shared.png", "SharedHit/string-key", "A hit in memory that shares the value"},
 	{"l1-copied.png", "CopiedHit/order", "A hit in memory that copies an order"},
-	{"l2.png", "L2Hit/cluster/256-callers", "A hit in a Redis Cluster, with 256 callers"},
+	{"l2.png", "L2Hit/standalone/256-callers", "A hit in Redis, with 256 callers"},
 }
 
 func (s *series) ours() bool { return strings.HasPrefix(s.library, tiercache) }

@@ -90,9 +90,9 @@ func (s *service) request(ctx context.Context, n int) {
 func serviceScenarios(d deployment) []scenario {
 	trace := sync.OnceValue(func() []int32 {
 		if *traces != "" {
-			return readTrace("orm-busy")
+			return readTrace("orm-busy")[:traceLength/2]
 		}
-		return zipf(1.01, 100_000, traceLength)
+		return zipf(1.01, 100_000, traceLength/2)
 	})
 	return []scenario{
 		{"Service/256-callers", func(t *trial) {
