@@ -6,7 +6,7 @@ import (
 	"github.com/tiercache/tiercache/internal/scope"
 )
 
-// Tag, called in a loader with the loader's context, gives tags to every key of that
+// Tag gives tags to every key of a load. Call it in a loader, with the context of that
 // load. They work with Client.PublishTags as those of Config.Tags do, even if one is
 // published while the loader runs. Elsewhere it does nothing.
 func Tag(ctx context.Context, tags ...string) {

@@ -109,6 +109,6 @@ func (v validity) print(in *invocation) {
 	}
 	for _, l := range v.Invalidations {
 		in.say("log          position %s%s:", l.Position, map[bool]string{true: ", after the load began"}[l.Later])
-		l.sighting.print(in)
+		l.print(in)
 	}
 }

@@ -117,7 +117,7 @@ func (t *Table[K, V]) countUnstorable(counter *atomic.Uint64, why error) {
 
 // takeLocked makes a product the outcome of a loading flight, and returns the event for that.
 func (t *Table[K, V]) takeLocked(f *flight[K, V], p *product[K, V]) event {
-	f.product, f.uses, f.usesMark, f.asOf = p, p.names, p.mark, p.basis.asOf
+	f.product, f.uses, f.usesMark, f.asOf = p, p.names, p.mark, p.asOf
 	f.remote.Uses, f.remote.Position = nil, p.Envelope.Position
 	switch {
 	case p.own != nil:

@@ -97,7 +97,7 @@ func (t *Table[K, V]) startWrites(settings []setting[K, V]) {
 		s.contested = changed || rival != nil && rival.purpose == write
 		t.fenceLocked(s.Name)
 		s.flight = t.newFlightLocked(&s.Address, write, origin[K, V]{keys: 1}, now)
-		s.product.mark, s.product.basis.asOf = s.flight.mark, now
+		s.product.mark, s.product.asOf = s.flight.mark, now
 		s.flight.shareLocked()
 		t.registerLocked(s.flight)
 		t.stepLocked(s.flight, miss)
