@@ -6,8 +6,8 @@ import (
 	"github.com/tiercache/tiercache/internal/scope"
 )
 
-// Tag gives tags to every key of a load. Call it in a loader, with the context of that
-// load. They work with Client.PublishTags as those of Config.Tags do, even if one is
+// Tag gives tags to every key of a load. Call it in a loader, with the loader's
+// context. They work with Client.PublishTags as those of Config.Tags do, even if one is
 // published while the loader runs. Elsewhere it does nothing.
 func Tag(ctx context.Context, tags ...string) {
 	if load := scope.Of(ctx).Load; load != nil {
