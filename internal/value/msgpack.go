@@ -201,19 +201,23 @@ type target struct {
 
 // follow encodes the reference v, unless it is inside itself. This is Brent's
 // algorithm: it finds a cycle within three laps, and keeps no set.
-func (e *encoder) follow(p *plan, v reflect.Value, encode func(*encoder, reflect.Value) error) error {
-	here, outer := target{plan: p, address: v.UnsafePointer()}, e.checkpoint
+func (e *encoder) follow(p *plan, v reflect.Value, encode func(*encoder, reflect.Value) error) (err error) {
+	address, length := v.UnsafePointer(), 0
 	if v.Kind() == reflect.Slice {
-		here.len = v.Len()
+		length = v.Len()
 	}
-	if here == outer {
+	if c := &e.checkpoint; c.address == address && c.plan == p && c.len == length {
 		return errCyclic
 	}
 	if e.followed++; e.followed&(e.followed-1) == 0 {
-		e.checkpoint = here
+		outer := e.checkpoint
+		e.checkpoint = target{p, address, length}
+		err = encode(e, v)
+		e.checkpoint = outer
+	} else {
+		err = encode(e, v)
 	}
-	err := encode(e, v)
-	e.followed, e.checkpoint = e.followed-1, outer
+	e.followed--
 	return err
 }
 
