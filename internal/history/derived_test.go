@@ -146,6 +146,11 @@ func (p *process) writeMember(ctx context.Context, r *rand.Rand, key int64) {
 // writeReplicated publishes before the replica has the write, or has two Sets race, of
 // which the older comes last.
 func (p *process) writeReplicated(ctx context.Context, r *rand.Rand, key int64) {
+	allowed := p.writingReplicated.TryRLock()
+	if !allowed {
+		return
+	}
+	defer p.writingReplicated.RUnlock()
 	p.ledger[key].writing.Lock()
 	defer p.ledger[key].writing.Unlock()
 	older, newer := p.ledger.commit(key), p.ledger.commit(key)

@@ -36,6 +36,16 @@ var commonFaults = []fault{
 		return p.proxy.BlackHole(faultproxy.Subscribers)
 	}},
 	{"subscription stalled", nobody, func(p *process, _ *redistest.Server) func() { return p.proxy.Stall(faultproxy.Subscribers) }},
+	{"subscription cut, and the log evicted", nobody, func(p *process, _ *redistest.Server) func() {
+		// A process cannot allow for a replica's lag after a change that is lost in a hole.
+		p.writingReplicated.Lock()
+		time.Sleep(sourceLag)
+		heal := p.proxy.Apply(faultproxy.Subscribers, faultproxy.Close)
+		for end := time.Now().Add(outageStaleness); time.Now().Before(end); time.Sleep(5 * time.Millisecond) {
+			p.helper.Del(context.Background(), headKey+":log")
+		}
+		return func() { heal(); p.writingReplicated.Unlock() }
+	}},
 	{"subscribers dropped", nobody, command("client", "kill", "type", "pubsub")},
 	{"FLUSHALL", nobody, command("flushall")},
 	{"head evicted", nobody, func(p *process, _ *redistest.Server) func() {
@@ -68,6 +78,15 @@ var standaloneFaults = []fault{
 	{"rolled back", everybody, func(p *process, s *redistest.Server) func() {
 		s.Save()
 		return func() { p.loseWrites(s.Restart) }
+	}},
+	// Then no read replaces an old value in L2 before the process that starts afterwards sees it.
+	{"rolled back while nobody reads", everybody, func(p *process, s *redistest.Server) func() {
+		s.Save()
+		return func() {
+			p.reading.Lock()
+			defer p.reading.Unlock()
+			p.loseWrites(s.Restart)
+		}
 	}},
 }
 

@@ -36,8 +36,9 @@ type world struct {
 	ledger    *ledger
 	processes []*process
 
-	helper  redis.UniversalClient
-	writing sync.RWMutex // a fault holds it to make a lull in the writes
+	helper redis.UniversalClient
+	// A fault holds one of these to make a lull in that traffic.
+	reading, writing, writingReplicated sync.RWMutex
 
 	currentFault                      atomic.Pointer[string]
 	reads, writes, faults, violations atomic.Int64
@@ -104,9 +105,11 @@ func usage() (heap int64, goroutines int) {
 func (p *process) keepReading(ctx context.Context, r *rand.Rand) {
 	for ctx.Err() == nil {
 		burst, cancel := context.WithTimeout(ctx, []time.Duration{time.Millisecond, 2 * time.Millisecond, 30 * time.Millisecond}[r.IntN(3)])
+		p.reading.RLock()
 		for i := 0; i < 100 && burst.Err() == nil; i++ {
 			p.read(burst, r)
 		}
+		p.reading.RUnlock()
 		cancel()
 		time.Sleep(time.Millisecond)
 	}

@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -38,7 +37,7 @@ type process struct {
 	client *tier.Client
 	cache  *tier.Cache[int64, value]
 	proxy  *faultproxy.Proxy
-	rdb    redis.UniversalClient
+	scope  *redistest.Scope // of its connections
 
 	views, pages, lists *tier.Cache[int64, rows]
 	replicated          *tier.Cache[int64, value]
@@ -65,11 +64,12 @@ func (s *span) reaches(t time.Time) bool {
 
 func (w *world) newProcess(id int) *process {
 	lag := []time.Duration{0, 500 * time.Microsecond, 0}[id] // one of them has several exchanges in flight
-	p := &process{world: w, id: id, proxy: faultproxy.Distant(w.t, lag), queued: map[int64]int64{}}
-	p.rdb = redistest.Connect(w.t, w.redis, p.proxy.Route)
+	scope := new(redistest.Scope)
+	w.t.Cleanup(scope.Close)
+	p := &process{world: w, id: id, scope: scope, proxy: faultproxy.Distant(scope, lag), queued: map[int64]int64{}}
 	var err error
 	p.client, err = tier.NewClient(tier.ClientConfig{
-		Redis: p.rdb, Prefix: prefix, Logger: slog.New(slog.DiscardHandler),
+		Redis: redistest.Connect(scope, w.redis, p.proxy.Route), Prefix: prefix, Logger: slog.New(slog.DiscardHandler),
 		RedisTimeout: redisTimeout, MaxStaleness: maxStaleness, OutageStaleness: outageStaleness,
 		L1MaxBytes: []int64{0, 0, 48 << 10}[id], // one of them evicts
 	})
@@ -92,7 +92,7 @@ func (w *world) newProcess(id int) *process {
 
 func (p *process) close() {
 	assert.NoError(p.t, p.client.Close())
-	assert.NoError(p.t, p.rdb.Close())
+	p.scope.Close()
 }
 
 // A snapshot is what a read knows when it starts.
