@@ -13,6 +13,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
 	"github.com/tiercache/tiercache/invalidation"
 	"github.com/tiercache/tiercache/tier"
@@ -51,11 +52,12 @@ func newFleet(t *trial, spread bool) *fleet {
 		t.Cleanup(func() { must(rdb.Close()) })
 		f.clients = append(f.clients, newClient(t, tier.ClientConfig{Redis: rdb, Prefix: fleetPrefix}))
 	}
+	head := addrs[got(f.shards[0].Admin.ClusterKeySlot(ctx, fleetChannel).Result())*fleetShards/16384]
 	if !spread {
-		addrs = addrs[got(f.shards[0].Admin.ClusterKeySlot(ctx, fleetChannel).Result())*fleetShards/16384:][:1]
+		addrs = []string{head}
 	}
-	for i := range fleetSize - fleetClients {
-		socket := got(new(net.Dialer).DialContext(ctx, "tcp", addrs[i%len(addrs)]))
+	for range fleetSize - fleetClients {
+		socket := got(new(net.Dialer).DialContext(ctx, "tcp", bus.PickNode(addrs, head)))
 		t.Cleanup(func() { must(socket.Close()) })
 		got(fmt.Fprintf(socket, "SUBSCRIBE %s\r\n", fleetChannel))
 		got(socket.Read(make([]byte, 256)))
@@ -134,6 +136,7 @@ func (f *fleet) steady() {
 		<-beaten
 	}, "used_cpu_sys", "used_cpu_user")
 	f.report(tiercache, 100*slices.Max(spent)/time.Since(start).Seconds(), "%-busiest-shard")
+	f.report(tiercache, 100*slices.Min(spent)/time.Since(start).Seconds(), "%-idlest-shard")
 	f.reportGaps()
 }
 

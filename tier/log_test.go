@@ -177,7 +177,8 @@ func TestSubscribersSpreadOverAClusterAndNothingPollsINFO(t *testing.T) {
 	r := newRig(t, cluster, direct, clientWith(func(c *tier.ClientConfig) { c.RedisTimeout = patience }))
 	nodes := r.nodes(30)
 	for _, server := range cluster.Nodes {
-		assert.Positive(t, server.Admin.PubSubNumSub(ctx, r.headKey()+":0").Val()[r.headKey()+":0"])
+		subscribers := server.Admin.PubSubNumSub(ctx, r.headKey()+":0").Val()[r.headKey()+":0"]
+		assert.Less(t, int(subscribers), len(nodes)-1)
 	}
 	before := r.calls("info")
 	nodes[0].publish("k")

@@ -148,15 +148,19 @@ func signal(c chan<- struct{}) {
 	}
 }
 
-// receive reports false if ctx ends first.
-func receive[T any](ctx context.Context, c <-chan T) bool {
+// receive returns ctx's error if that ends first.
+func receive[T any](ctx context.Context, c <-chan T) error {
 	select {
 	case <-c:
-		return true
+		return nil
 	case <-ctx.Done():
-		return false
+		return ctx.Err()
 	}
 }
 
-// pause reports false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool { return d <= 0 || receive(ctx, time.After(d)) }
+func pause(ctx context.Context, d time.Duration) error {
+	if d <= 0 {
+		return nil
+	}
+	return receive(ctx, time.After(d))
+}

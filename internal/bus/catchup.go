@@ -139,7 +139,7 @@ func (b *Bus) catchUpForever(ctx context.Context) {
 // readLog reads the log until the trail has come to the head. It alone finds rollbacks
 // and holes.
 func (b *Bus) readLog(ctx context.Context) (page, error) {
-	r := reading{from: b.chain.applied().Count + 1, skipping: !b.chain.joined.Load()}
+	r := reading{from: b.chain.applied().Count + 1, stuckSince: b.Trust.Now()}
 	for back := uint64(16); ; {
 		_, r.step = b.Changes.extent()
 		r.sent = b.Trust.Now()
@@ -196,7 +196,7 @@ func (b *Bus) absorb(p page, r *reading) standing {
 // patienceFor is how long to wait for a message that the log lacks. The subscription may
 // bring it, or another Client may append it at its next heartbeat.
 func (b *Bus) patienceFor(p page, count uint64) time.Duration {
-	if p.noLog == nil && count > p.whole {
+	if p.noLog == nil && (count > p.whole || !b.chain.joined.Load()) {
 		return 3 * b.patience()
 	}
 	return b.patience()

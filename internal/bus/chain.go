@@ -104,8 +104,8 @@ func (c *chain) hearLocked(a announcement, at time.Duration, counted bool) {
 
 // followLocked advances over the early messages whose turn has come.
 func (c *chain) followLocked() {
-	for p := c.applied(); p != (position{}) && c.advanceLocked(p); {
-		p = c.applied()
+	for advanced := c.applied() != (position{}); advanced; {
+		advanced = c.advanceLocked(c.applied())
 	}
 }
 
@@ -169,11 +169,15 @@ const (
 func (c *chain) absorb(p page, r *reading) standing {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	// A Client that is joining waits only for what the log still expects.
+	awaits := func(q position) bool {
+		return !c.knows(q) && !r.skipping && (c.joined.Load() || p.noLog == nil && q.Count > p.whole)
+	}
 	for _, e := range p.entries {
 		if c.knows(e.next) {
 			continue
 		}
-		if !c.knows(e.previous) && !r.skipping {
+		if awaits(e.previous) {
 			return c.breakBefore(e.previous)
 		}
 		c.resumeLocked(e.previous, r)
@@ -186,7 +190,7 @@ func (c *chain) absorb(p page, r *reading) standing {
 	if p.next <= p.head.Count {
 		return behind
 	}
-	if !c.knows(p.head) && !r.skipping {
+	if awaits(p.head) {
 		return c.breakBefore(p.head)
 	}
 	if c.changes.stepOf(p.head) < max(r.step, 1) {
@@ -218,7 +222,12 @@ func (c *chain) resumeLocked(p position, r *reading) {
 			c.loseLocked(c.changes.rollBack(p)...)
 		}
 	case r.diverged && !r.holed:
-		c.loseLocked(c.changes.rollBack(position{})...)
+		// An empty Redis has brought no old value back, and announcing the last minute again
+		// would send its keys to the source at once.
+		lost := c.changes.rollBack(position{})
+		if !r.orphan {
+			c.loseLocked(lost...)
+		}
 		fallthrough
 	default:
 		c.holeLocked(r)
@@ -235,7 +244,8 @@ func (c *chain) holeLocked(r *reading) {
 		c.changes.missed(func() { c.handler.Invalidate(Message{All: true}) })
 		if c.joined.Load() && !r.holed {
 			// Holes come in storms when a grant is missing; Stats has the count.
-			if n := c.holes.Add(1); n&(n-1) == 0 {
+			n := c.holes.Add(1)
+			if n&(n-1) == 0 {
 				c.logger.Warn("tiercache: invalidations were missed, emptied L1", "gaps", n)
 			}
 		}

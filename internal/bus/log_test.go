@@ -104,6 +104,20 @@ func TestClientsAppendWhatTheLogLacks(t *testing.T) {
 	})
 }
 
+func TestAClientThatStartsBeforeTheLogIsWholeStillLearnsOfTheChange(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.joined()
+		for _, key := range []string{"in an empty log", "after another"} {
+			before := r.head()
+			r.announceByLua(key)
+			n := r.node()
+			time.Sleep(maxStaleness)
+			assert.Contains(t, n.drops(), key)
+			assert.Equal(t, Outdated, n.judge(before, key))
+		}
+	})
+}
+
 func TestOnlyAHoleEmptiesL1(t *testing.T) {
 	for name, lose := range map[string]func(*rig){
 		"nobody heard a publisher that does not log": func(r *rig) { r.announceByLua("k") },
@@ -133,6 +147,26 @@ func TestOnlyAHoleEmptiesL1(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestARedisThatComesBackEmptyFromAnOutageOrphansL1(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		n := r.joined()
+		n.publish("k")
+		time.Sleep(maxStaleness)
+		n.cutOff.Store(true)
+		settle()
+		n.drops()
+		proof := n.Trust.Proof()
+		time.Sleep(maxStaleness)
+		r.rdb.FlushAll(ctx)
+		n.cutOff.Store(false)
+		time.Sleep(maxStaleness)
+		assert.Empty(t, n.drops())
+		assert.True(t, n.Trust.Orphaned(proof))
+		assert.Equal(t, proof, n.Trust.KnownRight(0, n.Trust.Proof()))
+		n.assertProven()
+	})
 }
 
 func TestStatsShowHowMuchTheLogCovers(t *testing.T) {

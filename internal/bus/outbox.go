@@ -109,7 +109,8 @@ func (o *outbox) deleteLocked(t target) {
 	delete(o.errands, t)
 	o.bytes -= t.bytes()
 	o.changes.owe([]Name{t.hash()}, -1)
-	if o.size.Add(-1) == 0 {
+	o.size.Add(-1)
+	if len(o.errands) == 0 {
 		o.errands = nil // a map never shrinks
 	}
 }

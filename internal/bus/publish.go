@@ -95,8 +95,8 @@ func deliver(ctx context.Context, s server, errands []errand, send func(context.
 		}
 	}
 	for len(targets) > 0 {
-		if !pause(ctx, last.pace()) {
-			return last, ctx.Err()
+		if err := pause(ctx, last.pace()); err != nil {
+			return last, err
 		}
 		n := oneBody(targets)
 		l := letter{targets: targets[:n]}
@@ -169,8 +169,8 @@ func (b *Bus) share(ctx context.Context, l letter) (receipt, error) {
 	case <-ctx.Done():
 		return receipt{}, ctx.Err()
 	}
-	if !receive(ctx, s.done) {
-		return receipt{}, ctx.Err()
+	if err := receive(ctx, s.done); err != nil {
+		return receipt{}, err
 	}
 	return s.receipt, s.err
 }

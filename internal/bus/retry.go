@@ -25,7 +25,7 @@ func (b *Bus) enqueue(errands []errand) {
 }
 
 func (b *Bus) retryForever(ctx context.Context) {
-	for receive(ctx, b.queued) {
+	for receive(ctx, b.queued) == nil {
 		_ = b.drain(ctx) // it fails only when ctx ends, and then Close takes over
 	}
 }
@@ -43,9 +43,8 @@ func (b *Bus) drain(ctx context.Context) (cause error) {
 			delay.Reset()
 			continue
 		}
-		ended := delay.Wait(ctx)
-		if ended != nil {
-			return cmp.Or(cause, ended)
+		if err := delay.Wait(ctx); err != nil {
+			return cmp.Or(cause, err)
 		}
 	}
 	return nil
@@ -80,8 +79,8 @@ func (b *Bus) retryAnnouncements(ctx context.Context) error {
 			slices.SortFunc(waiting, func(a, b errand) int { return strings.Compare(a.cache, b.cache) })
 			b.resend = resend{rand.Uint64(), waiting[:oneBody(targetsOf(waiting))]}
 		}
-		if !pause(ctx, pace) {
-			return ctx.Err()
+		if err := pause(ctx, pace); err != nil {
+			return err
 		}
 		r, err := b.send(ctx, letter{id: b.resend.id, targets: targetsOf(b.resend.errands)})
 		if err != nil {

@@ -63,7 +63,7 @@ type write struct {
 type receipt struct {
 	announcement
 	repeated    bool  // it was there already
-	subscribers int   // on the head's node
+	subscribers int   // about how many the busiest node has
 	unpublished error // PUBLISH was refused, so only heartbeats will find it
 }
 
@@ -183,6 +183,9 @@ func (s redisServer) announce(ctx context.Context, letters []letter) ([]receipt,
 		switch published := fields[1].(type) {
 		case int64:
 			r.subscribers = int(published)
+			if s.pipe.Clustered() {
+				r.subscribers *= headRelief
+			}
 		case string:
 			r.unpublished = s.notePublishRefused(published)
 		}
@@ -238,7 +241,8 @@ func (s redisServer) listen(ctx context.Context, patience time.Duration, subscri
 			}
 		}
 	}
-	if !s.pipe.Go(receive) {
+	started := s.pipe.Go(receive)
+	if !started {
 		return pipe.ErrClosed
 	}
 	<-ctx.Done()
@@ -247,10 +251,25 @@ func (s redisServer) listen(ctx context.Context, patience time.Duration, subscri
 
 // anyNode spreads subscribers over a cluster, which delivers each message to every node.
 func (s redisServer) anyNode(ctx context.Context, patience time.Duration) *pipe.Node {
-	if nodes, err := s.pipe.Primaries(ctx, patience); err == nil && len(nodes) > 0 {
-		return nodes[rand.N(len(nodes))]
+	nodes, err := s.pipe.Primaries(ctx, patience)
+	head := s.pipe.NodeFor(s.store.HeadKey())
+	if err != nil || len(nodes) == 0 {
+		return head
 	}
-	return s.pipe.NodeFor(s.store.HeadKey())
+	return PickNode(nodes, head)
+}
+
+// headRelief is how many times fewer subscribers the head's node gets than each other one,
+// since it also runs every announcement and heartbeat. It keeps some, by which to pace.
+const headRelief = 4
+
+// PickNode picks the node for a subscriber.
+func PickNode[N comparable](nodes []N, head N) N {
+	for {
+		if n := nodes[rand.N(len(nodes))]; n != head || rand.N(headRelief) == 0 {
+			return n
+		}
+	}
 }
 
 func (s redisServer) read(ctx context.Context, from uint64, bytes int) (p page, err error) {

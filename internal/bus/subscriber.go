@@ -41,7 +41,7 @@ func (b *Bus) listen(ctx context.Context) {
 			}
 			signal(b.subscribed)
 		}
-		err := b.server.listen(session, max(4*b.Timeout, time.Second), subscribed, func(payload string) { b.receive(s, payload) })
+		err := b.server.listen(session, max(4*b.Timeout, time.Second), subscribed, func(payload string) { b.hear(s, payload) })
 		hangUp(nil)
 		b.subscription.Store(nil)
 		if ctx.Err() != nil {
@@ -64,7 +64,7 @@ func (b *Bus) listen(ctx context.Context) {
 	}
 }
 
-func (b *Bus) receive(s *subscription, payload string) {
+func (b *Bus) hear(s *subscription, payload string) {
 	a, ok := parse(payload)
 	switch {
 	case !ok: // if it stood for a step of the chain, that step will be missed
@@ -90,9 +90,7 @@ func (b *Bus) patience() time.Duration { return min(b.interval()/2, 500*time.Mil
 func (b *Bus) beatForever(ctx context.Context) {
 	var last position
 	for wait := b.interval(); ; {
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
+		if err := receive(ctx, time.After(wait)); err != nil {
 			return
 		}
 		began := b.Trust.Now()
@@ -136,8 +134,8 @@ func (b *Bus) beat(ctx context.Context, last position) (page, error) {
 		return p, nil
 	}
 	r := b.nextRound()
-	if !receive(ctx, r.done) {
-		return p, ctx.Err()
+	if err := receive(ctx, r.done); err != nil {
+		return p, err
 	}
 	return r.last, r.err
 }

@@ -154,17 +154,17 @@ func (c *Changes) pick(start, more func(*record) bool) (picked []record) {
 }
 
 // notePassed notes that the second pass has dealt with the records that done accepts, and
-// with the lost ones before them.
+// with those before them that the log does not have.
 func (c *Changes) notePassed(done func(*record) bool) {
 	now := c.trust.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for i := c.passed; i < len(c.records); i++ {
-		if done(c.records[i]) {
+		if r := c.records[i]; done(r) || r.payload == "" && i == c.passed {
 			for ; c.passed <= i; c.passed++ {
 				c.records[c.passed].passedAt = now
 			}
-		} else if !c.records[i].lost {
+		} else if !r.lost && r.payload != "" {
 			return
 		}
 	}

@@ -23,7 +23,7 @@ func (b *Bus) tend(p page) {
 		if p.noLog != nil { // nothing says how far the pass has come
 			return now-r.at > 2*span
 		}
-		return r.payload == "" || !r.lost && r.position.Count <= p.passed
+		return r.payload != "" && !r.lost && r.position.Count <= p.passed
 	})
 	b.Changes.forget(max(2*time.Second, 4*b.Timeout))
 	b.page.Store(&p)
@@ -35,7 +35,7 @@ func (b *Bus) tend(p page) {
 
 // appendForever gives the log what this Client has heard and it lacks.
 func (b *Bus) appendForever(ctx context.Context) {
-	for receive(ctx, b.lost) {
+	for receive(ctx, b.lost) == nil {
 		// An error ends an attempt, and the next heartbeat starts another.
 		if p := b.page.Load(); p != nil && p.noLog == nil && p.whole < p.head.Count {
 			_ = b.fill(ctx, *p)
@@ -66,8 +66,11 @@ func (b *Bus) fill(ctx context.Context, p page) error {
 // restore announces again what a rollback has taken from the chain. Every Client that heard
 // it would do so, so each waits a little, and stands back when it finds another at work.
 func (b *Bus) restore(ctx context.Context) error {
-	if !b.chain.hasLost() || !pause(ctx, rand.N(b.patience()/2+1)) {
+	if !b.chain.hasLost() {
 		return nil
+	}
+	if err := pause(ctx, rand.N(b.patience()/2+1)); err != nil {
+		return err
 	}
 	p, err := b.read(ctx, 0, 0)
 	if err != nil {
@@ -103,8 +106,8 @@ func (b *Bus) restore(ctx context.Context) error {
 		if repeated {
 			pace = rand.N(b.patience()/2 + 1)
 		}
-		if !pause(ctx, pace) {
-			return ctx.Err()
+		if err := pause(ctx, pace); err != nil {
+			return err
 		}
 		lost = b.chain.stillLost(lost)
 	}
@@ -122,7 +125,7 @@ func (r *record) letter(now time.Duration) letter {
 // the lease only when the pass is late, so the others cost Redis nothing.
 func (b *Bus) passForever(ctx context.Context) {
 	leading := false
-	for receive(ctx, b.beaten) {
+	for receive(ctx, b.beaten) == nil {
 		p := b.page.Load()
 		age, full := span, passEarlyCost
 		if !leading {
@@ -136,7 +139,8 @@ func (b *Bus) passForever(ctx context.Context) {
 			if len(records) == 0 {
 				break
 			}
-			if leading = b.pass(ctx, records); !leading {
+			leading = b.pass(ctx, records)
+			if !leading {
 				break
 			}
 			for _, r := range records {
@@ -199,7 +203,7 @@ func (b *Bus) pass(ctx context.Context, records []record) (leading bool) {
 		if err == nil {
 			break
 		}
-		if !pause(ctx, delay.Next()) {
+		if err := delay.Wait(ctx); err != nil {
 			return false
 		}
 	}
