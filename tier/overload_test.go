@@ -256,8 +256,7 @@ func TestALongOutageFailsNoRead(t *testing.T) {
 				})
 			})
 			t.Logf("of %d reads, %d failed and %d waited for the source; %d loads", reads.Load(), failed.Load(), waited.Load(), r.callCount()-len(keys))
-			mayFail := map[string]int64{"empty": reads.Load() / 1000}[name]
-			assert.LessOrEqual(t, failed.Load(), mayFail)
+			assert.Zero(t, failed.Load()+waited.Load())
 			assert.Zero(t, stale.Load())
 		})
 	}

@@ -56,7 +56,7 @@ func TestRoundTrips(t *testing.T) {
 			{"a read after an invalidation", func(key string) { warm(key); read(key); near.publish(key); rest(key) }, read, 1},
 			{"Publish", rest, func(key string) { n.publish(key) }, 1},
 			{"PublishTags", rest, func(tag string) { assert.NoError(t, n.client.PublishTags(ctx, tag)) }, 1},
-			{"Set", rest, func(key string) { assert.NoError(t, n.Set(ctx, key, row{})) }, 3},
+			{"Set", rest, func(key string) { assert.NoError(t, n.Set(ctx, key, row{})) }, 2},
 		} {
 			got := usualTrips(c.prepare, c.work)
 			t.Log(c.name+":", got)
