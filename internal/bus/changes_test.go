@@ -50,7 +50,7 @@ func TestAChangeIsRecentForAMinute(t *testing.T) {
 		at, ok := changes.Last(named("k"))
 		assert.Equal(t, []any{time.Second, true}, []any{at, ok})
 
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		_, ok = changes.Last(named("k"))
 		assert.False(t, ok)
 		changes.Apply(keys("other"), func() {})

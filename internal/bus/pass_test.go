@@ -35,10 +35,11 @@ func TestTheSecondPassDeletesOnlyWhatIsOlder(t *testing.T) {
 		r.publish(Message{Cache: "c", Keys: []string{"old", "new", "stranger"}, Tags: []string{"old", "new"}})
 		r.publish(Message{Cache: "d", All: true})
 		r.announceByLua("lua")
+		r.publish(keys("set"))
 		after := r.head()
 		for key, p := range map[string]position{
 			"c:old": before, "c:lua": before, "c:stranger": {Count: 900, ID: 1}, "d:old": before,
-			"c:new": after, "d:new": after, "c:untouched": before,
+			"c:new": after, "c:set": after, "d:new": after, "c:untouched": before,
 		} {
 			r.put(key, p)
 		}
@@ -46,16 +47,16 @@ func TestTheSecondPassDeletesOnlyWhatIsOlder(t *testing.T) {
 		r.putToken("new", after)
 
 		time.Sleep(span - time.Second)
-		assert.Len(t, r.stored("p:[cd]:*"), 7)
+		assert.Len(t, r.stored("p:[cd]:*"), 8)
 		time.Sleep(passLease)
-		assert.ElementsMatch(t, []string{"p:c:new", "p:c:untouched", "p:d:new"}, r.stored("p:[cd]:*"))
+		assert.ElementsMatch(t, []string{"p:c:new", "p:c:set", "p:c:untouched", "p:d:new"}, r.stored("p:[cd]:*"))
 		assert.Equal(t, []string{"p::tag:new"}, r.stored("p::tag:*"))
 		assert.Equal(t, []string{"state"}, r.rdb.HKeys(ctx, logKey).Val())
 
 		time.Sleep(passLease)
 		for _, n := range nodes {
 			assert.Empty(t, n.Changes.names)
-			assert.Equal(t, 1.0, n.Stats().Covered)
+			assert.InDelta(t, 1, n.Stats().Covered, 0)
 		}
 	})
 }
