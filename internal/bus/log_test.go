@@ -277,7 +277,7 @@ func TestRandomFaultsNeverHideAChange(t *testing.T) {
 						}
 						require.Equal(t, Current, n.judge(r.head(), key), key)
 					}
-					assert.Empty(t, n.chain.early)
+					assert.False(t, n.chain.hasEarly(n.Trust.Now()))
 					assert.False(t, n.chain.hasLost())
 					n.assertProven()
 				}

@@ -55,7 +55,7 @@ func TestTheSecondPassDeletesOnlyWhatIsOlder(t *testing.T) {
 
 		time.Sleep(passLease)
 		for _, n := range nodes {
-			assert.Empty(t, n.Changes.names)
+			assert.Zero(t, n.Changes.size.Load())
 			assert.InDelta(t, 1, n.Stats().Covered, 0)
 		}
 	})
