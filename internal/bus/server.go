@@ -223,11 +223,16 @@ func (s redisServer) listen(ctx context.Context, patience time.Duration, subscri
 	defer unconfirmed.Stop()
 
 	receive := func() {
-		pubsub := s.anyNode(ctx, patience/2).Client().Subscribe(ctx, s.store.Channel())
+		pubsub := s.anyNode(ctx, patience/2).Client().Subscribe(ctx)
+		err := pubsub.Subscribe(ctx, s.store.Channel())
 		defer context.AfterFunc(ctx, func() { _ = pubsub.Close() })() // only Close interrupts Receive
 		defer func() { _ = pubsub.Close() }()
-		for ctx.Err() == nil {
-			event, err := pubsub.Receive(ctx) // Channel() would hide errors and drop messages
+		// With a live context, Receive would dial again after a failure, without backing off.
+		noDial, end := context.WithCancel(context.Background())
+		end()
+		for err == nil && ctx.Err() == nil {
+			var event any
+			event, err = pubsub.Receive(noDial) // Channel() would hide errors and drop messages
 			switch event := event.(type) {
 			case *redis.Subscription:
 				unconfirmed.Stop()
@@ -235,10 +240,10 @@ func (s redisServer) listen(ctx context.Context, patience time.Duration, subscri
 			case *redis.Message:
 				deliver(event.Payload)
 			}
-			if err != nil {
-				s.pipe.NoteRefusal(err)
-				cancel(pipe.Redact(err))
-			}
+		}
+		if err != nil {
+			s.pipe.NoteRefusal(err)
+			cancel(pipe.Redact(err))
 		}
 	}
 	started := s.pipe.Go(receive)

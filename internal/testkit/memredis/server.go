@@ -110,7 +110,10 @@ func (s *Server) become(next state) {
 	s.thawed.Broadcast()
 }
 
-func (s *Server) dial(context.Context, string, string) (net.Conn, error) {
+func (s *Server) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.state == killed {
