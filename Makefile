@@ -16,7 +16,7 @@ MODULES := $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod docs/*/go.mod inter
 BUILD := -race -gcflags='all=-dwarf=false -l' -gcflags='std=-dwarf=false' -gcflags='$(MODULE)/...=-dwarf=false'
 COMPILE := list $(BUILD) -test -export ./... >/dev/null
 # `make lint` does the vetting.
-TEST := test $(BUILD) -vet=off -count=1 -p 1 -parallel 6 -timeout 9m
+TEST := test $(BUILD) -vet=off -count=1 -p 1 -parallel 6 -timeout 4m
 export GORACE := atexit_sleep_ms=0
 
 .PHONY: test test-tier test-root test-modules compile-root compile-modules
@@ -62,7 +62,6 @@ fuzz:
 
 bench: redis
 	go -C bench run . -traces '$(abspath $(TRACES))' -docs ../docs >bench/results.txt
-	go -C bench tool benchstat -col /lib results.txt
 
 redis:
 	@.ci/need $(REDIS_SERVER) redis-server redis

@@ -188,6 +188,7 @@ func TestADeadlineHoldsAgainstASilentRedis(t *testing.T) {
 func TestGoroutinesAndMemoryStayBoundedWhileRedisIsFrozen(t *testing.T) {
 	server := redistest.Start(t)
 	n := newRig(t, server, direct, budget(1<<20), cacheWith(func(c *rowConfig) {
+		c.LoadMany = nil // the rig's remembers every key
 		c.Load = func(_ context.Context, key string) (row, error) { return row{Key: key}, nil }
 	})).node()
 	server.Freeze()

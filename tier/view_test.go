@@ -148,8 +148,8 @@ func TestAViewInL2IsCheckedAgainstItsParts(t *testing.T) {
 		a.publish("published", "absent", "reloaded")
 		require.NoError(t, errors.Join(a.Set(ctx, "set", r.bump("set")), a.client.PublishTags(ctx, "tag")))
 		a.version("reloaded")
+		time.Sleep(3 * time.Minute) // for the second pass, after which the log forgets
 		require.NoError(t, a.client.Close())
-		time.Sleep(10 * time.Minute)
 
 		late := r.node().page()
 		assert.Equal(t, []int{1, 0}, []int{late.sum("untouched"), late.loads()})
