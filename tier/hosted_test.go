@@ -204,7 +204,7 @@ func TestNoValueLeavesThroughAHook(t *testing.T) {
 				require.NoError(t, err)
 			}
 			assert.Contains(t, hook.String(), r.prefix+":c:b")
-			assert.False(t, strings.Contains(hook.String(), "private"))
+			assert.NotContains(t, hook.String(), "private")
 		})
 	}
 }

@@ -90,11 +90,12 @@ func TestLosingTheHeadEmptiesL1(t *testing.T) {
 			r := newRig(t, server)
 			a, b := r.node(), r.node()
 			b.version("k")
+			b.awaitIdle()
 			r.bump("k")
 			server.Do(map[string][]any{"flushall": {"flushall"}, "del": {"del", r.headKey(), r.redisKey("k")}}[command]...)
 			b.converges("k", 2, in(maxStaleness))
-			assert.EqualValues(t, 1, b.client.Stats().Gaps)
 			r.awaitMessages(a, b)
+			assert.EqualValues(t, 1, b.client.Stats().Gaps)
 		})
 	}
 }
@@ -191,6 +192,7 @@ func TestAFailedAnnouncementIsRetried(t *testing.T) {
 	r := onCluster(t)
 	a, b := r.node(), r.node()
 	b.version("k")
+	b.awaitIdle()
 	heal := a.proxy.Add(func(c faultproxy.Chunk) faultproxy.Action {
 		if faultproxy.Request("c3:rowk1:k")(c) {
 			return faultproxy.Close

@@ -19,7 +19,8 @@
 //	wait.go     waiting for another process's lease
 //	queue.go    waiting for a slot, and which load goes next
 //	gather.go   which keys share a call to LoadMany
-//	job.go      running the loader
+//	job.go      one use of a slot, and the renewal of its leases
+//	loader.go   calling the application's loader, with a clean context
 //	split.go    finding the key that fails a gathered load
 //	result.go   making a loaded value ready for both tiers
 //	land.go     the end of a flight, and the only writer of L1

@@ -61,7 +61,8 @@ func (t *Table[K, V]) enqueueLocked(f *flight[K, V]) {
 	}
 
 	room := [rankCount]int{known: 2 * MaxQueued, ordinary: MaxQueued}[f.rank]
-	switch parked := t.parkLocked(f, now); {
+	parked := t.parkLocked(f, now)
+	switch {
 	case !parked || f.readmitted || f.paced:
 	case f.waiters == 0 && q.busy >= q.slots:
 		t.abandonLocked(f)
