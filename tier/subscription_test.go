@@ -109,6 +109,7 @@ func TestItRecoversWhenOnlyTheOldConnectionsAreDead(t *testing.T) {
 		// The application has used its whole pool, too.
 		harness.Together(20, func(int) { b.rdb.Do(ctx, "blpop", r.headKey()+"list", 0.3) })
 		b.version("k")
+		b.awaitIdle()
 		b.proxy.BlackHole(b.proxy.Existing(faultproxy.All))
 		r.recovers(a, b)
 	})

@@ -43,6 +43,7 @@ func TestOneShardDownLeavesTheOthersAlone(t *testing.T) {
 				keys := keysLike("%d", 150)
 				_, err := writer.GetMany(ctx, keys)
 				require.NoError(t, err)
+				writer.awaitIdle()
 				dead := cluster.Owner(r.redisKey(r.keyOn(cluster, headShard)))
 				lost := func(key string) bool { return cluster.Owner(r.redisKey(key)) == dead }
 				alive := slices.DeleteFunc(slices.Clone(keys), lost)
