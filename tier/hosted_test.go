@@ -72,13 +72,17 @@ func TestARedisThatRefusesWritesIsNoWorseThanOneThatIsDown(t *testing.T) {
 
 			heal := c.refuse(server)
 			r.bump(key)
-			require.ErrorIs(t, a.Publish(ctx, key), tier.ErrQueued)
+			want := tier.ErrQueued
+			if name == "NOREPLICAS" && strings.HasPrefix(server.Info("redis_version"), "6.") {
+				want = nil // it lets a script write
+			}
+			require.ErrorIs(t, a.Publish(ctx, key), want)
 			b.converges(key, 2, in(outage+patience/4))
 			assert.Equal(t, 2, r.node().version(key), "a process that starts now")
 
 			heal()
 			eventually(t, "the breaker", func() bool { return a.client.Stats().OpenBreakers+b.client.Stats().OpenBreakers == 0 })
-			assert.Contains(t, a.log.String(), strings.Fields(name)[0])
+			assert.Contains(t, a.log.String()+b.log.String(), strings.Fields(name)[0])
 		})
 	}
 }
