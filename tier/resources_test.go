@@ -128,16 +128,21 @@ func budget(bytes int64) option {
 func TestTheHeapKeepsToTheBudget(t *testing.T) {
 	for size, limit := range map[int]int64{16: 4 << 20, 1000: 8 << 20, 40 << 10: 16 << 20, 1 << 20: 32 << 20} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
-			before := harness.HeapInUse()
-			client := newRig(t, nil, budget(limit)).node().client
-			caches := []*tier.Cache[int, []byte]{byteCache(t, client, "a", size), byteCache(t, client, "b", size)}
-			for key := range 5 * int(limit) / (size + 400) {
-				require.NoError(t, caches[key%2].Set(ctx, key, make([]byte, size)))
+			// The figure is a difference of the whole process's heap, in which what an earlier test
+			// lets go of can hide. So a low one is taken again. A high one is a fault at once.
+			var ratio float64
+			for try := 0; try < 3 && ratio < 0.8; try++ {
+				before := harness.HeapInUse()
+				client := newRig(t, nil, budget(limit)).node().client
+				caches := []*tier.Cache[int, []byte]{byteCache(t, client, "a", size), byteCache(t, client, "b", size)}
+				for key := range 5 * int(limit) / (size + 400) {
+					require.NoError(t, caches[key%2].Set(ctx, key, make([]byte, size)))
+				}
+				ratio = float64(harness.HeapInUse()-before) / float64(limit)
+				t.Logf("heap is %.2f of the budget", ratio)
+				assert.Positive(t, client.Stats().L1Evictions)
 			}
-			ratio := float64(harness.HeapInUse()-before) / float64(limit)
-			t.Logf("heap is %.2f of the budget", ratio)
 			assert.InDelta(t, 1, ratio, 0.2)
-			assert.Positive(t, client.Stats().L1Evictions)
 		})
 	}
 }

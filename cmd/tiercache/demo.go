@@ -82,7 +82,10 @@ func removeKeys(rdb redis.UniversalClient, prefix string) error {
 func runDemo(ctx context.Context, in *invocation, rdb redis.UniversalClient, prefix string) (err error) {
 	var clients []*tier.Client
 	for range instances {
-		client, clientErr := tier.NewClient(tier.ClientConfig{Redis: rdb, Prefix: prefix, Logger: slog.New(slog.NewTextHandler(in.stderr, nil))})
+		client, clientErr := tier.NewClient(tier.ClientConfig{
+			Redis: rdb, Prefix: prefix, Logger: slog.New(slog.NewTextHandler(in.stderr, nil)),
+			RedisTimeout: 10 * time.Second, // an embedded Redis on a busy machine is slow, not down
+		})
 		if clientErr != nil {
 			return clientErr
 		}
