@@ -10,7 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/internal/bus"
-	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/internal/keyspace"
 )
 
 // Message says what to invalidate.
@@ -29,11 +29,11 @@ type Message struct {
 // it again. A key or tag that is too long is an error, and the others still go out.
 func Publish(ctx context.Context, rdb redis.UniversalClient, m Message) error {
 	if m.Cache != "" || m.All || len(m.Keys) > 0 {
-		if err := l2.CheckName(m.Cache); err != nil {
+		if err := keyspace.CheckName(m.Cache); err != nil {
 			return fmt.Errorf("invalidation: Message.Cache %w", err)
 		}
 	}
-	store, err := l2.Open(rdb, m.Prefix)
+	store, err := keyspace.Open(rdb, m.Prefix)
 	if err != nil {
 		return fmt.Errorf("invalidation: %w", err)
 	}
@@ -50,7 +50,7 @@ func Publish(ctx context.Context, rdb redis.UniversalClient, m Message) error {
 // subscribed. It returns when ctx ends or the connection fails. A Message with All
 // and no Cache stands for an announcement that makes subscribers drop everything.
 func Watch(ctx context.Context, rdb redis.UniversalClient, prefix string, ready func(), seen func(Message)) error {
-	store, err := l2.Open(rdb, prefix)
+	store, err := keyspace.Open(rdb, prefix)
 	if err != nil {
 		return fmt.Errorf("invalidation: %w", err)
 	}

@@ -7,11 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/internal/pipe"
 	"github.com/tiercache/tiercache/xfetch"
 )
@@ -39,18 +39,18 @@ type Finding struct {
 // rdb connects as. On each primary it writes a few short-lived keys under the prefix.
 // The error is for a failure to find the nodes.
 func Diagnose(ctx context.Context, rdb redis.UniversalClient, prefix string) ([]Finding, error) {
-	s, err := Open(rdb, prefix)
+	s, err := keyspace.Open(rdb, prefix)
 	if err != nil {
 		return nil, err
 	}
 	defer s.Close()
-	members, err := s.pipe.Members(ctx, Patience)
+	members, err := s.Pipe().Members(ctx, keyspace.Patience)
 	if err != nil {
 		return nil, err
 	}
 	var findings []Finding
 	for _, n := range members {
-		e := examination{store: s, node: n}
+		e := examination{store: s, pipe: s.Pipe(), prefix: prefix, node: n}
 		e.run(ctx)
 		findings = append(findings, e.findings...)
 	}
@@ -58,7 +58,9 @@ func Diagnose(ctx context.Context, rdb redis.UniversalClient, prefix string) ([]
 }
 
 type examination struct {
-	store    *Store
+	store    *keyspace.Store
+	pipe     *pipe.Pipe
+	prefix   string
 	node     *pipe.Node
 	info     string
 	findings []Finding
@@ -77,7 +79,7 @@ func (e *examination) verdict(check string, err error) {
 }
 
 func (e *examination) run(ctx context.Context) {
-	info := e.store.pipe.DoOne(ctx, pipe.ControlLane, pipe.Op{Kind: pipe.Command, Node: e.node, Args: []any{"info"}})
+	info := e.pipe.DoOne(ctx, pipe.ControlLane, pipe.Op{Kind: pipe.Command, Node: e.node, Args: []any{"info"}})
 	if pipe.Unhealthy(info.Err) {
 		e.verdict("connection", info.Err)
 		return
@@ -91,37 +93,21 @@ func (e *examination) run(ctx context.Context) {
 	if keys := e.keysHere(2); len(keys) > 0 { // a replica has none
 		e.verdict("scripts", e.tryScripts(ctx, keys[0]))
 		e.verdict("batches", e.tryBatches(ctx, keys))
-		e.verdict("clear", e.do(ctx, pipe.Op{Kind: pipe.Command, Node: e.node, Args: []any{"scan", 0, "match", keys[0], "count", 1}}))
+		e.verdict("clear", e.pipe.DoAll(ctx, pipe.Op{Kind: pipe.Command, Node: e.node, Args: []any{"scan", 0, "match", keys[0], "count", 1}}))
 	}
-	if e.store.pipe.NodeFor(e.store.head) == e.node {
-		stem := e.store.head + ":doctor:" + rand.Text()
-		e.verdict("log", e.do(ctx, pipe.Op{Kind: pipe.Eval, Script: logProbe, Key: stem, MoreKeys: []string{stem + ":log"}}))
+	if e.pipe.NodeFor(e.store.HeadKey()) == e.node {
+		stem := e.store.HeadKey() + ":doctor:" + rand.Text()
+		e.verdict("log", e.pipe.DoAll(ctx, pipe.Op{Kind: pipe.Eval, Script: logProbe, Key: stem, MoreKeys: []string{stem + ":log"}}))
 	}
 	e.verdict("pub/sub", e.tryPubSub(ctx))
 }
 
-// do returns the first error of some ops.
-func (e *examination) do(ctx context.Context, ops ...pipe.Op) error {
-	err := e.store.pipe.Do(ctx, pipe.WriteLane, ops)
-	for i := 0; err == nil && i < len(ops); i++ {
-		err = ops[i].Err
-	}
-	return err
-}
-
-// infoField returns a field of a reply to INFO, or "".
-func infoField(info, name string) string {
-	_, value, _ := strings.Cut(info, "\n"+name+":")
-	value, _, _ = strings.Cut(value, "\r")
-	return value
-}
-
 func (e *examination) checkVersion() {
-	version := infoField(e.info, "redis_version")
+	version := pipe.InfoField(e.info, "redis_version")
 	var major, minor int
 	switch _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); {
-	case infoField(e.info, "valkey_version") != "":
-		e.find("version", OK, "Valkey %s", infoField(e.info, "valkey_version"))
+	case pipe.InfoField(e.info, "valkey_version") != "":
+		e.find("version", OK, "Valkey %s", pipe.InfoField(e.info, "valkey_version"))
 	case err != nil:
 		e.find("version", Unknown, "not reported")
 	case major < 6 || major == 6 && minor < 2: // a service may understate it: the trials decide
@@ -140,7 +126,7 @@ var policyRisks = map[string]string{
 }
 
 func (e *examination) checkMemory() {
-	switch policy := infoField(e.info, "maxmemory_policy"); policy {
+	switch policy := pipe.InfoField(e.info, "maxmemory_policy"); policy {
 	case "":
 		e.find("eviction policy", Unknown, "not reported")
 	case "allkeys-lfu":
@@ -148,26 +134,26 @@ func (e *examination) checkMemory() {
 	default:
 		e.find("eviction policy", Warning, "%s: %s; use allkeys-lfu", policy, cmp.Or(policyRisks[policy], "hot keys are evicted as readily as cold ones"))
 	}
-	switch infoField(e.info, "maxmemory") {
+	switch pipe.InfoField(e.info, "maxmemory") {
 	case "":
 		e.find("maxmemory", Unknown, "not reported")
 	case "0":
 		e.find("maxmemory", Warning, "no limit: Redis evicts nothing, and can exhaust its host")
 	default:
-		e.find("maxmemory", OK, "%s, with %s in use", infoField(e.info, "maxmemory_human"), infoField(e.info, "used_memory_human"))
+		e.find("maxmemory", OK, "%s, with %s in use", pipe.InfoField(e.info, "maxmemory_human"), pipe.InfoField(e.info, "used_memory_human"))
 	}
 }
 
 func (e *examination) checkReplication() {
-	replicas, link := infoField(e.info, "connected_slaves"), infoField(e.info, "master_link_status")
-	switch role := infoField(e.info, "role"); {
+	replicas, link := pipe.InfoField(e.info, "connected_slaves"), pipe.InfoField(e.info, "master_link_status")
+	switch role := pipe.InfoField(e.info, "role"); {
 	case role != "master" && role != "slave":
 		e.find("replication", Unknown, "not reported")
 	case role == "master" && replicas == "0":
 		e.find("replication", Warning, "a primary with no replica: if it is lost, its keys are loaded again")
 	case role == "master":
 		e.find("replication", OK, "a primary; replicas: %s", cmp.Or(replicas, "not reported"))
-	case !e.store.pipe.Clustered():
+	case !e.pipe.Clustered():
 		e.find("replication", Failure, "a replica, but the cache must connect to the primary")
 	case link != "up":
 		e.find("replication", Warning, "a replica whose link is %s: promoting it would undo recent invalidations", link)
@@ -204,7 +190,7 @@ func (e *examination) checkClock(ctx context.Context) {
 // keysHere returns unused keys that the node serves, most likely in different slots.
 func (e *examination) keysHere(count int) (keys []string) {
 	for i := 0; i < 10_000 && len(keys) < count; i++ {
-		if key := e.store.prefix + "::doctor:" + rand.Text(); e.store.pipe.NodeFor(key) == e.node {
+		if key := e.prefix + "::doctor:" + rand.Text(); e.pipe.NodeFor(key) == e.node {
 			keys = append(keys, key)
 		}
 	}
@@ -213,17 +199,19 @@ func (e *examination) keysHere(count int) (keys []string) {
 
 // tryScripts takes a key through a lease, a fill, a refresh's lease and a delete.
 func (e *examination) tryScripts(ctx context.Context, key string) error {
-	entry, value := &Entry{Key: key}, (&xfetch.Envelope{}).Encode()
-	for _, add := range []func(*Batch){
-		func(b *Batch) { b.Claim(entry, false) },
-		func(b *Batch) { b.Fill(entry, value, time.Second) },
-		func(b *Batch) { b.Read(entry, 0) },
-		func(b *Batch) { b.Claim(entry, false) },
-		func(b *Batch) { b.Release(entry, false) },
+	entry, value := &keyspace.Entry{Key: key}, (&xfetch.Envelope{}).Encode()
+	for _, add := range []func(*keyspace.Batch){
+		func(b *keyspace.Batch) { b.Claim(entry, false) },
+		func(b *keyspace.Batch) { b.Fill(entry, value, time.Second) },
+		func(b *keyspace.Batch) { b.Read(entry, 0) },
+		func(b *keyspace.Batch) { b.Claim(entry, false) },
+		func(b *keyspace.Batch) { b.Release(entry, false) },
 	} {
 		b := e.store.Batch(1)
 		add(b)
-		if err := cmp.Or(b.Send().WaitContext(ctx), entry.Err); err != nil {
+		b.Send()
+		err := b.Wait(ctx)
+		if err := cmp.Or(err, entry.Err); err != nil {
 			return err
 		}
 	}
@@ -232,14 +220,14 @@ func (e *examination) tryScripts(ctx context.Context, key string) error {
 
 // tryBatches reads and deletes keys of different slots together, and two of one slot.
 func (e *examination) tryBatches(ctx context.Context, keys []string) error {
-	tagged := e.store.prefix + "::doctor:" + pipe.TagOfSlot(pipe.Slot(keys[0]))
+	tagged := e.prefix + "::doctor:" + pipe.TagOfSlot(pipe.Slot(keys[0]))
 	var ops []pipe.Op
 	for _, kind := range []pipe.Kind{pipe.Get, pipe.Delete} {
 		for _, key := range append(keys, tagged+"a", tagged+"b") {
 			ops = append(ops, pipe.Op{Kind: kind, Key: key})
 		}
 	}
-	return e.do(ctx, ops...)
+	return e.pipe.DoAll(ctx, ops...)
 }
 
 // logProbe uses the commands that the head and the log of invalidations need.
@@ -255,15 +243,15 @@ return call('HDEL', KEYS[2], 'a')
 var publishProbe = pipe.NewScript(`return call('PUBLISH', ARGV[1], 'doctor')`) // which subscribers ignore
 
 func (e *examination) tryPubSub(ctx context.Context) error {
-	subscription := e.node.Client().Subscribe(ctx, e.store.channel)
+	subscription := e.node.Client().Subscribe(ctx, e.store.Channel())
 	defer func() { _ = subscription.Close() }()
-	if _, err := subscription.ReceiveTimeout(ctx, Patience); err != nil {
+	if _, err := subscription.ReceiveTimeout(ctx, keyspace.Patience); err != nil {
 		return fmt.Errorf("SUBSCRIBE: %w", pipe.Redact(err))
 	}
-	if err := e.do(ctx, pipe.Op{Kind: pipe.Eval, Script: publishProbe, Key: e.store.head, Args: []any{e.store.channel}}); err != nil {
+	if err := e.pipe.DoAll(ctx, pipe.Op{Kind: pipe.Eval, Script: publishProbe, Key: e.store.HeadKey(), Args: []any{e.store.Channel()}}); err != nil {
 		return err
 	}
-	if _, err := subscription.ReceiveTimeout(ctx, Patience); err != nil {
+	if _, err := subscription.ReceiveTimeout(ctx, keyspace.Patience); err != nil {
 		return errors.New("a message was published, and did not come back")
 	}
 	return nil

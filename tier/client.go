@@ -9,8 +9,8 @@ import (
 
 	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/internal/flight"
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/l1"
-	"github.com/tiercache/tiercache/l2"
 )
 
 // Client is what the caches of one process share: one L1 budget, one subscription
@@ -21,7 +21,7 @@ type Client struct {
 	skew    time.Duration // of the wall clock; only tests set it
 
 	// Both are nil without Redis.
-	redis *l2.Store
+	redis *keyspace.Store
 	bus   *bus.Bus
 
 	publishedTags, writesQueued atomic.Uint64
@@ -55,7 +55,7 @@ func NewClient(cfg ClientConfig) (*Client, error) {
 }
 
 func (c *Client) connect() (err error) {
-	c.redis, err = l2.New(c.cfg.Redis, l2.Options{Prefix: c.cfg.Prefix, Timeout: c.cfg.RedisTimeout, Logger: c.cfg.Logger})
+	c.redis, err = keyspace.New(c.cfg.Redis, keyspace.Options{Prefix: c.cfg.Prefix, Timeout: c.cfg.RedisTimeout, Logger: c.cfg.Logger})
 	if err != nil {
 		return err
 	}

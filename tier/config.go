@@ -13,7 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tiercache/tiercache/codec"
-	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/internal/keyspace"
 )
 
 // Off turns off Jitter, Beta, RefreshAhead, NotFoundTTL, L1TTL or SourceLag, for
@@ -197,7 +197,7 @@ func (cfg *ClientConfig) resolve() error {
 		c.fail("Redis", fmt.Errorf("is a nil %T: leave it unset for in-process use", cfg.Redis))
 	}
 	if cfg.Redis != nil || cfg.Prefix != "" {
-		c.fail("Prefix", l2.CheckName(cfg.Prefix))
+		c.fail("Prefix", keyspace.CheckName(cfg.Prefix))
 	}
 	within(c, "L1MaxBytes", &cfg.L1MaxBytes, 64<<20, 1<<10, 1<<40)
 	within(c, "RedisTimeout", &cfg.RedisTimeout, 250*time.Millisecond, minDuration, time.Hour)
@@ -210,7 +210,7 @@ func (cfg *ClientConfig) resolve() error {
 // resolve leaves zero in the fields that are off.
 func (cfg *Config[K, V]) resolve() error {
 	c := &checker{config: "Config"}
-	c.fail("Name", l2.CheckName(cfg.Name))
+	c.fail("Name", keyspace.CheckName(cfg.Name))
 	if cfg.TTL == 0 {
 		c.fail("TTL", errors.New("is required"))
 	}

@@ -92,7 +92,7 @@ func (c *Client) Stats() ClientStats {
 		bus, proof := c.bus.Stats(), g.Trust.Proof()
 		s.Invalidations, s.Gaps, s.Queued, s.WritesQueued = bus.Received, bus.Gaps, bus.Queued, c.writesQueued.Load()
 		s.LogCovered = bus.Covered
-		s.SinceProof, s.OpenBreakers, s.Refusals = g.Trust.Now()-proof, c.redis.OpenBreakers(), c.redis.Refusals()
+		s.SinceProof, s.OpenBreakers, s.Refusals = g.Trust.Now()-proof, c.redis.Pipe().OpenBreakers(), c.redis.Pipe().Refusals()
 	}
 	return s
 }

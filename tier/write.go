@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"github.com/tiercache/tiercache/internal/bus"
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/invalidation"
-	"github.com/tiercache/tiercache/l2"
 )
 
 // Publish invalidates keys in every process, with all that was built from them. Call it
@@ -42,7 +42,7 @@ func (c *Client) Publish(ctx context.Context, m invalidation.Message) error {
 		return fmt.Errorf("tier: Message.Prefix is %.128q, but this Client's is %q", m.Prefix, c.cfg.Prefix)
 	}
 	if m.Cache != "" || m.All || len(m.Keys) > 0 {
-		if err := l2.CheckName(m.Cache); err != nil {
+		if err := keyspace.CheckName(m.Cache); err != nil {
 			return fmt.Errorf("tier: Message.Cache %w", err)
 		}
 	}

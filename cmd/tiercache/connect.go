@@ -10,8 +10,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/internal/pipe"
-	"github.com/tiercache/tiercache/l2"
 )
 
 // urlVariable keeps a password out of the process list.
@@ -51,7 +51,7 @@ func connectFor(ctx context.Context, address, prefix string) (redis.UniversalCli
 	if err != nil {
 		return nil, fmt.Errorf("--redis: %w", err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, l2.Patience)
+	ctx, cancel := context.WithTimeout(ctx, keyspace.Patience)
 	defer cancel()
 	if err := rdb.Ping(ctx).Err(); err != nil && !redis.IsPermissionError(err) && !redis.HasErrorPrefix(err, "MISCONF") {
 		return nil, errors.Join(fmt.Errorf("cannot use Redis at %s: %w", cmp.Or(parsed.Host, parsed.Path), pipe.Redact(err)), rdb.Close())

@@ -13,7 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/spf13/pflag"
 
-	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -59,7 +59,10 @@ func defineDemo(*pflag.FlagSet) func(context.Context, *invocation) error {
 			defer embedded.Close()
 			embedded.ClockTTL(true)
 			rdb, where = redis.NewClient(&redis.Options{Addr: embedded.Addr()}), "an embedded Redis"
-		} else if rdb, err = connect(ctx, in.url); err != nil {
+		} else {
+			rdb, err = connect(ctx, in.url)
+		}
+		if err != nil {
 			return err
 		}
 		defer func() { _ = rdb.Close() }()
@@ -71,10 +74,10 @@ func defineDemo(*pflag.FlagSet) func(context.Context, *invocation) error {
 }
 
 func removeKeys(rdb redis.UniversalClient, prefix string) error {
-	store, err := l2.Open(rdb, prefix)
+	store, err := keyspace.Open(rdb, prefix)
 	if err == nil {
 		defer store.Close()
-		err = store.DeleteAll(context.Background(), prefix+":")
+		err = store.Sweep(prefix+":").Run(context.Background(), store.DeleteKeys)
 	}
 	return err
 }
@@ -140,7 +143,8 @@ type cacheAside struct {
 func (c cacheAside) get(ctx context.Context, _ int, key string) (int, error) {
 	value, err := c.rdb.Get(ctx, c.keyPrefix+key).Int()
 	if errors.Is(err, redis.Nil) {
-		if value, err = c.load(ctx, key); err == nil {
+		value, err = c.load(ctx, key)
+		if err == nil {
 			err = c.rdb.Set(ctx, c.keyPrefix+key, value, c.ttl).Err()
 		}
 	}
@@ -157,7 +161,8 @@ func newTiered(clients []*tier.Client, cfg config) fleet {
 	caches := make(tiered, len(clients))
 	for i, client := range clients {
 		var err error
-		if caches[i], err = tier.New(client, cfg); err != nil {
+		caches[i], err = tier.New(client, cfg)
+		if err != nil {
 			panic(err) // the configs are constants
 		}
 	}

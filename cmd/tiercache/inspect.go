@@ -13,8 +13,9 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/tiercache/tiercache/internal/keyspace"
+	"github.com/tiercache/tiercache/internal/pipe"
 	"github.com/tiercache/tiercache/internal/value"
-	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/xfetch"
 )
 
@@ -46,11 +47,11 @@ func defineInspect(flags *pflag.FlagSet) func(context.Context, *invocation) erro
 		if len(in.args) != 1 {
 			return errors.New("inspect takes one KEY")
 		}
-		if err := cmp.Or(checkName("cache", *cache), l2.CheckKey(in.args[0])); err != nil {
+		if err := cmp.Or(checkName("cache", *cache), keyspace.CheckKey(in.args[0])); err != nil {
 			return err
 		}
 		return in.withRedis(ctx, func(rdb redis.UniversalClient) error {
-			store, err := l2.Open(rdb, in.prefix)
+			store, err := keyspace.Open(rdb, in.prefix)
 			if err != nil {
 				return err
 			}
@@ -75,8 +76,8 @@ func defineInspect(flags *pflag.FlagSet) func(context.Context, *invocation) erro
 }
 
 // describe also returns the envelope, if there is one.
-func describe(key string, state l2.KeyState, showValue bool) (inspection, *xfetch.Envelope) {
-	found := inspection{Key: key, Slot: l2.Slot(key), Node: state.Node, Bytes: len(state.Raw)}
+func describe(key string, state keyspace.KeyState, showValue bool) (inspection, *xfetch.Envelope) {
+	found := inspection{Key: key, Slot: pipe.Slot(key), Node: state.Node, Bytes: len(state.Raw)}
 	if state.LeaseToken != "" {
 		found.Lease = &lease{state.LeaseToken, state.LeaseLeft.Seconds(), state.LeaseAwaited}
 	}

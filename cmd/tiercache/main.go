@@ -19,7 +19,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/spf13/pflag"
 
-	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/internal/keyspace"
+	"github.com/tiercache/tiercache/internal/pipe"
 )
 
 // A command declares its own flags, and returns what runs once they are parsed.
@@ -60,7 +61,7 @@ func (silent) Printf(context.Context, string, ...any) {}
 
 func run(ctx context.Context, args []string, in *invocation) (exitCode int) {
 	if err := dispatch(ctx, args, in); err != nil {
-		in.note("tiercache: %s", strings.ReplaceAll(l2.Redact(err).Error(), "\n", "; "))
+		in.note("tiercache: %s", strings.ReplaceAll(pipe.Redact(err).Error(), "\n", "; "))
 		return 1
 	}
 	return 0
@@ -128,7 +129,7 @@ func sayJSON[T any](in *invocation, v T) error {
 }
 
 func checkName(flag, name string) error {
-	if err := l2.CheckName(name); err != nil {
+	if err := keyspace.CheckName(name); err != nil {
 		return fmt.Errorf("--%s %w", flag, err)
 	}
 	return nil

@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tiercache/tiercache/codec"
+	"github.com/tiercache/tiercache/internal/pipe"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
-	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -133,7 +133,7 @@ func TestInspect(t *testing.T) {
 	})
 	require.NoError(t, err)
 	found, key := inspect("c", "k"), s.prefix+":c:k"
-	assert.Equal(t, []any{"value", l2.Slot(key), cluster.Owner(key).Addr}, []any{found.State, found.Slot, found.Node})
+	assert.Equal(t, []any{"value", pipe.Slot(key), cluster.Owner(key).Addr}, []any{found.State, found.Slot, found.Node})
 	assert.InDelta(t, 3420, found.SecondsLeft, 190)
 	assert.Positive(t, found.LoadSeconds)
 	assert.Nil(t, found.Lease)

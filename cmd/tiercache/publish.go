@@ -18,8 +18,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/invalidation"
-	"github.com/tiercache/tiercache/l2"
 )
 
 type published struct {
@@ -41,7 +41,7 @@ func (p *publisher) publish(ctx context.Context, m invalidation.Message) error {
 
 // holdsAny reports true if it cannot tell, and leaves the error for the publish to find.
 func holdsAny(ctx context.Context, rdb redis.UniversalClient, m invalidation.Message) bool {
-	store, err := l2.Open(rdb, m.Prefix)
+	store, err := keyspace.Open(rdb, m.Prefix)
 	if err != nil {
 		return true
 	}
@@ -132,16 +132,18 @@ func publishLines(ctx context.Context, in *invocation, p *publisher, m invalidat
 	var badLine error
 	read, number, reported := 0, 0, time.Now()
 	for more := true; more; {
-		if more = lines.Scan(); more {
+		more = lines.Scan()
+		if more {
 			number++
 			key := lines.Text()
 			trimmed := strings.TrimSpace(key)
-			if tooLong := l2.CheckKey(key); tooLong != nil {
+			if tooLong := keyspace.CheckKey(key); tooLong != nil {
 				badLine = cmp.Or(badLine, fmt.Errorf("line %d: key %w", number, tooLong))
 			} else if trimmed != "" {
 				read++
 				// Spaces around a key may be a part of it, or a slip. One key too many is harmless.
-				if m.Keys = append(m.Keys, key); trimmed != key {
+				m.Keys = append(m.Keys, key)
+				if trimmed != key {
 					m.Keys = append(m.Keys, trimmed)
 				}
 			}
@@ -152,7 +154,8 @@ func publishLines(ctx context.Context, in *invocation, p *publisher, m invalidat
 		if err := p.publish(ctx, m); err != nil {
 			return count, fmt.Errorf("stopped after the first %d keys: %w", count, err)
 		}
-		if count, m.Keys = read, m.Keys[:0]; more && time.Since(reported) >= time.Second {
+		count, m.Keys = read, m.Keys[:0]
+		if more && time.Since(reported) >= time.Second {
 			in.note("%d keys so far", count)
 			reported = time.Now()
 		}

@@ -9,7 +9,8 @@ import (
 
 	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/internal/entry"
-	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/internal/keyspace"
+	"github.com/tiercache/tiercache/internal/pipe"
 	"github.com/tiercache/tiercache/xfetch"
 )
 
@@ -40,7 +41,7 @@ type logged struct {
 }
 
 // judge checks an entry as a reader would. env is nil if the key has none.
-func judge(ctx context.Context, store *l2.Store, cache, key string, env *xfetch.Envelope) (v validity, err error) {
+func judge(ctx context.Context, store *keyspace.Store, cache, key string, env *xfetch.Envelope) (v validity, err error) {
 	names := []bus.Name{bus.KeyName(cache, key), bus.CacheName(cache)}
 	if env != nil {
 		v.AgeSeconds, v.Provisional = time.Since(env.Expiry.Add(-env.Life)).Round(time.Millisecond).Seconds(), env.Provisional
@@ -56,7 +57,7 @@ func judge(ctx context.Context, store *l2.Store, cache, key string, env *xfetch.
 	const mostShown = 10
 	recent, covered, logErr := bus.Recent(ctx, store, names)
 	if logErr != nil { // the rest is still worth showing to a user who lacks the log's grants
-		v.LogError = l2.Redact(logErr).Error()
+		v.LogError = pipe.Redact(logErr).Error()
 	}
 	v.LogSeconds = covered.Round(time.Second).Seconds()
 	for _, r := range recent[max(len(recent)-mostShown, 0):] {
@@ -70,10 +71,12 @@ func judge(ctx context.Context, store *l2.Store, cache, key string, env *xfetch.
 	return v, err
 }
 
-func (v *validity) checkUses(ctx context.Context, store *l2.Store, uses []xfetch.Use) error {
-	now, batch := &l2.Entry{Uses: slices.Clone(uses)}, store.Batch(len(uses))
+func (v *validity) checkUses(ctx context.Context, store *keyspace.Store, uses []xfetch.Use) error {
+	now, batch := &keyspace.Entry{Uses: slices.Clone(uses)}, store.Batch(len(uses))
 	batch.Check(now)
-	if err := cmp.Or(batch.Send().WaitContext(ctx), now.Err); err != nil {
+	batch.Send()
+	err := batch.Wait(ctx)
+	if err := cmp.Or(err, now.Err); err != nil {
 		return err
 	}
 	for i, u := range uses {

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	tierpg "github.com/tiercache/tiercache/contrib/postgres"
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/internal/testkit/harness"
-	"github.com/tiercache/tiercache/l2"
 )
 
 // oddNames would each break a statement or an array that was pasted together.
@@ -68,7 +68,7 @@ func TestPublishingFromSQL(t *testing.T) {
 		tiercache_publish($1, 'product', '{null}'), tiercache_publish_tags($1, null)`, r.prefix)
 	assert.Empty(t, announced(), "no keys are not all keys")
 
-	longest := strings.Repeat("k", l2.MaxKeyBytes)
+	longest := strings.Repeat("k", keyspace.MaxKeyBytes)
 	r.exec(`select tiercache_publish($1, 'product', $2)`, r.prefix, []string{"1", longest + "k", strings.Repeat("x", 1<<20), longest})
 	assert.ElementsMatch(t, []string{"product/1", "product/" + longest}, announced(), "a key over the limit blocks no other")
 }
@@ -76,7 +76,7 @@ func TestPublishingFromSQL(t *testing.T) {
 func TestBadArgumentsAreRefused(t *testing.T) {
 	r := newRig(t)
 	r.exec(`create view cheap as select * from products`)
-	r.exec(`select tiercache_clear('shop', $1)`, strings.Repeat("c", l2.MaxNameBytes))
+	r.exec(`select tiercache_clear('shop', $1)`, strings.Repeat("c", keyspace.MaxNameBytes))
 	for call, want := range map[string]string{
 		`tiercache_publish('shop', 'a:b', '{1}')`:                `the cache is "a:b", but must be`,
 		`tiercache_publish('shop', '', '{1}')`:                   `the cache is ""`,

@@ -78,7 +78,8 @@ func (a api) getMany(w http.ResponseWriter, r *http.Request, tenant string) (err
 	}
 	keys := make([]key, len(ids))
 	for i, id := range ids {
-		if keys[i], err = parseKey(tenant, id); err != nil {
+		keys[i], err = parseKey(tenant, id)
+		if err != nil {
 			return err
 		}
 	}

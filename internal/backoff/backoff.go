@@ -13,13 +13,19 @@ import (
 type Backoff struct {
 	Min, Max time.Duration
 
-	ceiling time.Duration // of the last delay; zero after Reset
+	failures int // since Reset
+}
+
+// After returns the delay that follows so many failures in a row.
+func (b Backoff) After(failures int) time.Duration {
+	ceiling := min(b.Min<<min(failures-1, 16), b.Max)
+	return ceiling - rand.N(ceiling/2+1)
 }
 
 // Next returns the delay before the next attempt.
 func (b *Backoff) Next() time.Duration {
-	b.ceiling = min(max(2*b.ceiling, b.Min), b.Max)
-	return b.ceiling - rand.N(b.ceiling/2+1)
+	b.failures++
+	return b.After(b.failures)
 }
 
 // Wait sleeps for the next delay. It returns ctx's error if ctx ends first.
@@ -33,4 +39,4 @@ func (b *Backoff) Wait(ctx context.Context) error {
 }
 
 // Reset starts again from Min, after a success.
-func (b *Backoff) Reset() { b.ceiling = 0 }
+func (b *Backoff) Reset() { b.failures = 0 }

@@ -16,7 +16,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/internal/keyspace"
 )
 
 const closeTimeout = 2 * time.Second
@@ -32,7 +32,7 @@ type Handler interface {
 
 // Config is what a Bus needs. Every field is required.
 type Config struct {
-	Store   *l2.Store
+	Store   *keyspace.Store
 	Trust   *Trust
 	Changes *Changes
 	Handler Handler
@@ -73,7 +73,7 @@ type Bus struct {
 // Start returns a running Bus, once it has read the log or Timeout has passed.
 func Start(cfg Config) (*Bus, error) {
 	b, err := start(cfg, newServer(cfg.Store))
-	if cfg.Store.ReplicaOnly(err) {
+	if cfg.Store.Pipe().ReplicaOnly(err) {
 		return nil, errors.Join(errors.New("the Sentinel client connects to a replica: "+
 			"unset ReplicaOnly (ReadOnly in UniversalOptions)"), b.Close())
 	}

@@ -254,7 +254,8 @@ func (c *Changes) updateLocked(names []Name, update func(*change)) {
 	var ch change // outside the loop, since it escapes
 	for _, name := range names {
 		var known bool
-		if ch, known = c.names[name]; !known {
+		ch, known = c.names[name]
+		if !known {
 			ch.at = undated
 		}
 		update(&ch)

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/internal/keyspace"
 )
 
 // Message says what to invalidate. It converts to and from invalidation.Message.
@@ -28,7 +28,7 @@ func (m Message) WithinLimits() (Message, error) {
 
 func withinLimit(what string, names []string) (kept []string, err error) {
 	kept = slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		tooLong := l2.CheckKey(name)
+		tooLong := keyspace.CheckKey(name)
 		if tooLong != nil {
 			err = fmt.Errorf("%s %w", what, tooLong)
 		}

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/internal/keyspace"
 )
 
 // maxOutboxBytes bounds the outbox. Past it, targets are widened, so nothing is lost but
@@ -19,7 +19,7 @@ type errand struct {
 	// serial says which change it is for, so that an attempt for an older one cannot
 	// complete it. In the second pass it is the change's step.
 	serial uint64
-	sweep  *l2.Sweep // how far the deletion of all has come; nil before it begins
+	sweep  *keyspace.Sweep // how far the deletion of all has come; nil before it begins
 
 	// These are for the first attempt. A retry always deletes, and then announces.
 	plan  plan // the same for all errands of a message

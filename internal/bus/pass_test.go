@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
-	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/xfetch"
 )
 
@@ -79,7 +79,7 @@ func TestAChangeIsRememberedUntilItIsPassed(t *testing.T) {
 func TestTheSecondPassLeavesLeasesAndNewerWrites(t *testing.T) {
 	r := newRig(t, redistest.Start(t))
 	store := r.store(slog.Default())
-	entries := []*l2.Entry{{Key: "p:c:bare"}, {Key: "p:c:leased"}}
+	entries := []*keyspace.Entry{{Key: "p:c:bare"}, {Key: "p:c:leased"}}
 	r.put("c:leased", position{})
 	r.put("c:rewritten", position{})
 	entries[1].Raw = r.rdb.Get(ctx, "p:c:leased").Val()
@@ -87,7 +87,8 @@ func TestTheSecondPassLeavesLeasesAndNewerWrites(t *testing.T) {
 	for _, e := range entries {
 		batch.Claim(e, false)
 	}
-	batch.Send().Wait()
+	batch.Send()
+	require.NoError(t, batch.Wait(ctx))
 
 	require.NoError(t, store.Outdate(ctx, []string{"p:c:bare", "p:c:leased", "p:c:rewritten"}, func([]position) ([]bool, error) {
 		r.put("c:rewritten", position{Count: 1, ID: 1})
@@ -99,8 +100,9 @@ func TestTheSecondPassLeavesLeasesAndNewerWrites(t *testing.T) {
 	for _, e := range entries {
 		batch.Release(e, false)
 	}
-	batch.Send().Wait()
-	assert.Equal(t, []l2.Lease{l2.Ended, l2.Ended}, []l2.Lease{entries[0].Lease, entries[1].Lease})
+	batch.Send()
+	require.NoError(t, batch.Wait(ctx))
+	assert.Equal(t, []keyspace.Lease{keyspace.Ended, keyspace.Ended}, []keyspace.Lease{entries[0].Lease, entries[1].Lease})
 }
 
 func (r *rig) logCost() int {
@@ -111,7 +113,7 @@ func (r *rig) logCost() int {
 func TestAFullLogIsPassedEarlyAndStaysBounded(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, redistest.Start(t))
-	store, err := l2.Open(r.rdb, "p")
+	store, err := keyspace.Open(r.rdb, "p")
 	require.NoError(t, err)
 	defer store.Close()
 	long := numbered(maxLogCost/8000+100, strings.Repeat("k", 7990)+"%d")

@@ -7,8 +7,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/internal/pipe"
-	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/xfetch"
 )
 
@@ -28,18 +28,13 @@ func (b *Bus) Publish(ctx context.Context, m Message) error {
 	return err
 }
 
-// Announce is Publish for keys whose leases the caller has seized, and which it will fill.
-// It calls drop in place of the Handler, and returns a position at which a fill is Current.
-// After an error the keys are queued as if they had been published.
-func (b *Bus) Announce(ctx context.Context, m Message, drop func()) (xfetch.Position, error) {
-	return b.Seize(ctx, m, nil, drop)
-}
-
 // CanSeize reports whether the announcing script can write so many keys.
 func (b *Bus) CanSeize(n int) bool { return n <= mostWrites && b.server.deletesInScripts() }
 
-// Seize is Announce that also seizes the leases, one for each of m's keys, if CanSeize
-// allows it. A key whose lease is nil is deleted, and so are all on a full Redis.
+// Seize is Publish for keys that the caller will fill. It calls drop in place of the Handler,
+// and returns a position at which a fill is Current. If CanSeize allows it, the caller may pass
+// a lease for each key, which is put in the value's place (a full Redis only deletes). Otherwise
+// it has seized them itself. After an error the keys are queued as if they had been published.
 func (b *Bus) Seize(ctx context.Context, m Message, leases []encoding.BinaryMarshaler, drop func()) (xfetch.Position, error) {
 	errands := errandsOf(m.targets())
 	for i := range errands {
@@ -72,7 +67,7 @@ func (b *Bus) publish(ctx context.Context, errands []errand, drop func()) (posit
 }
 
 // Publish deletes and announces for a process that has no Bus. It does not retry.
-func Publish(ctx context.Context, store *l2.Store, m Message) error {
+func Publish(ctx context.Context, store *keyspace.Store, m Message) error {
 	s := newServer(store)
 	last, err := deliver(ctx, s, errandsOf(m.targets()), func(ctx context.Context, l letter) (receipt, error) {
 		l.id = rand.Uint64()

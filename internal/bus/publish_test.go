@@ -41,7 +41,7 @@ func TestAnnounceReturnsAPositionForTheFill(t *testing.T) {
 		r.publish(keys("earlier"))
 		r.rdb.Set(ctx, "p:c:k", "a lease", 0)
 		dropped := false
-		p, err := n.Announce(ctx, keys("k"), func() { dropped = true })
+		p, err := n.Seize(ctx, keys("k"), nil, func() { dropped = true })
 		require.NoError(t, err)
 		assert.True(t, dropped)
 		assert.Equal(t, Current, n.judge(p, "k"))

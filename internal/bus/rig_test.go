@@ -19,10 +19,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/internal/pipe"
 	"github.com/tiercache/tiercache/internal/testkit/memredis"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
-	"github.com/tiercache/tiercache/l2"
 )
 
 var ctx = context.Background()
@@ -56,8 +56,8 @@ func inBubble(t *testing.T, test func(*testing.T, *rig)) {
 	})
 }
 
-func (r *rig) store(logger *slog.Logger) *l2.Store {
-	store, err := l2.New(redistest.Connect(r.t, r.d), l2.Options{Prefix: "p", Timeout: timeout, Logger: logger})
+func (r *rig) store(logger *slog.Logger) *keyspace.Store {
+	store, err := keyspace.New(redistest.Connect(r.t, r.d), keyspace.Options{Prefix: "p", Timeout: timeout, Logger: logger})
 	require.NoError(r.t, err)
 	r.t.Cleanup(store.Close)
 	return store

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/internal/pipe"
-	"github.com/tiercache/tiercache/l2"
 )
 
 const (
@@ -112,7 +112,7 @@ end
 var announceScript = pipe.NewScript(fmt.Sprintf(`
 local leaseMs = %d
 local full = table.concat(ARGV, '', 7) ~= '' and type(redis.pcall('SETRANGE', key, 0, '')) == 'table'
-`, l2.LeaseTime.Milliseconds()) + chainLua + `
+`, keyspace.LeaseTime.Milliseconds()) + chainLua + `
 local id, body = ARGV[2], ARGV[6]
 local previous = count and head or '-'
 count = count or 0

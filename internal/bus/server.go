@@ -14,8 +14,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/internal/pipe"
-	"github.com/tiercache/tiercache/l2"
 )
 
 // A server is all the I/O that a Bus does. Tests come between the two.
@@ -95,11 +95,11 @@ func (r reply) Error() string { return string(r) }
 func (reply) RedisError()     {}
 
 type redisServer struct {
-	store *l2.Store
+	store *keyspace.Store
 	pipe  *pipe.Pipe
 }
 
-func newServer(store *l2.Store) redisServer { return redisServer{store, store.Pipe()} }
+func newServer(store *keyspace.Store) redisServer { return redisServer{store, store.Pipe()} }
 
 // redisKey returns a target's key, or what all of its keys begin with.
 func (s redisServer) redisKey(t target) string {
@@ -286,7 +286,8 @@ func (s redisServer) read(ctx context.Context, from uint64, bytes int) (p page, 
 		texts[i], _ = field.(string)
 	}
 	var ok bool
-	if p.head, ok = parseHead(texts[0]); !ok {
+	p.head, ok = parseHead(texts[0])
+	if !ok {
 		return page{}, cmp.Or(result.Err, fmt.Errorf("unreadable head %.40q", texts[0]))
 	}
 	if failure := texts[1]; failure != "" {

@@ -51,6 +51,9 @@ func (b *Bus) listen(ctx context.Context) {
 		if !wasLost {
 			b.Logger.Warn("tiercache: subscription lost", "error", err)
 		}
+		if !b.chain.joined.Load() {
+			signal(b.wanted) // Start waits for a round, which no subscription will begin now
+		}
 		if s.heard.Load() > 0 || b.Trust.Now()-began > settled {
 			delay.Reset()
 		}

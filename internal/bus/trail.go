@@ -79,7 +79,8 @@ func (c *Changes) setAside(r *record, lost bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	step := c.steps[c.applied]
-	if r.lost = lost; lost {
+	r.lost = lost
+	if lost {
 		c.step++
 		step = c.step
 	}

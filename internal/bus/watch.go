@@ -5,14 +5,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/xfetch"
 )
 
 // Watch calls ready once it is subscribed, and then seen for each invalidation. It
 // returns when ctx ends or the connection fails.
-func Watch(ctx context.Context, store *l2.Store, ready func(), seen func(Message)) error {
-	return newServer(store).listen(ctx, l2.Patience, ready, func(payload string) {
+func Watch(ctx context.Context, store *keyspace.Store, ready func(), seen func(Message)) error {
+	return newServer(store).listen(ctx, keyspace.Patience, ready, func(payload string) {
 		if a, ok := parse(payload); ok && a.numbered() {
 			for _, m := range messages(a.targets) {
 				seen(m)
@@ -30,7 +30,7 @@ type Logged struct {
 
 // Recent returns the log's invalidations of the names, oldest first, and how far back the
 // log has every message. Those of everything are included.
-func Recent(ctx context.Context, store *l2.Store, names []Name) (found []Logged, covered time.Duration, err error) {
+func Recent(ctx context.Context, store *keyspace.Store, names []Name) (found []Logged, covered time.Duration, err error) {
 	for from := uint64(0); ; {
 		p, err := newServer(store).read(ctx, from, pageBytes)
 		if err != nil {
@@ -44,7 +44,8 @@ func Recent(ctx context.Context, store *l2.Store, names []Name) (found []Logged,
 				found = append(found, Logged{m, e.next, e.age})
 			}
 		}
-		if from = p.next; from > p.head.Count {
+		from = p.next
+		if from > p.head.Count {
 			return found, p.covered, p.noLog
 		}
 	}

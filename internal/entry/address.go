@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/tiercache/tiercache/internal/bus"
-	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/xfetch"
 )
 
@@ -22,7 +22,7 @@ type Address[K comparable] struct {
 // Address calls the application's functions.
 func (r *Rules[K, V]) Address(key K) (Address[K], error) {
 	name := r.Keys.Spell(key)
-	if err := l2.CheckKey(name); err != nil {
+	if err := keyspace.CheckKey(name); err != nil {
 		return Address[K]{}, fmt.Errorf("key %w", err)
 	}
 	a := Address[K]{Key: key, RedisKey: r.KeyPrefix + name}
@@ -46,7 +46,7 @@ func (r *Rules[K, V]) Address(key K) (Address[K], error) {
 func OwnTags(tags []string) ([]string, error) {
 	own := make([]string, len(tags))
 	for i, tag := range tags {
-		if err := l2.CheckKey(tag); err != nil {
+		if err := keyspace.CheckKey(tag); err != nil {
 			return nil, fmt.Errorf("tag %w", err)
 		}
 		own[i] = strings.Clone(tag)

@@ -6,15 +6,17 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tiercache/tiercache/internal/backoff"
 	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/internal/entry"
 )
 
-const (
-	firstBackoff       = 200 * time.Millisecond
-	lastReadBackoff    = 2 * time.Second
-	lastRefreshBackoff = 20 * time.Second
+var (
+	readBackoff    = backoff.Backoff{Min: 200 * time.Millisecond, Max: 2 * time.Second}
+	refreshBackoff = backoff.Backoff{Min: 200 * time.Millisecond, Max: 20 * time.Second}
+)
 
+const (
 	failureMemory = time.Minute // after which a failure is no longer one of a row
 	maxFailures   = 10_000      // keys whose failures are remembered
 )
@@ -29,12 +31,6 @@ type failure struct {
 	until time.Duration
 	names []bus.Name
 	mark  *bus.Mark
-}
-
-// backoff doubles with each failure, and has jitter.
-func backoff(failures int, longest time.Duration) time.Duration {
-	d := min(firstBackoff<<min(failures-1, 10), longest)
-	return d - rand.N(d/2)
 }
 
 // noteResultLocked counts a landing flight's failure, or ends its key's run of them.
@@ -56,7 +52,7 @@ func (t *Table[K, V]) noteResultLocked(f *flight[K, V]) {
 	run.count++
 	run.at = now
 	if run.count > 1 && f.inline == nil { // GetOrLoad's function says nothing of the cache's loader
-		run.err, run.until = f.err, now+backoff(run.count-1, lastReadBackoff)
+		run.err, run.until = f.err, now+readBackoff.After(run.count-1)
 		run.names, run.mark = entry.TagNames(slices.Clip(f.uses), f.Tags), f.mark
 	}
 }

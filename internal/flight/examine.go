@@ -8,9 +8,9 @@ import (
 
 	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/internal/pipe"
 	"github.com/tiercache/tiercache/internal/value"
-	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/xfetch"
 )
 
@@ -49,9 +49,9 @@ func (x *examiner[K, V]) examine(f *flight[K, V]) event {
 		return x.catchUp()
 	case f.errand == filling || f.errand == releasing:
 		return accepted
-	case f.errand == claiming && r.Lease == l2.Won:
+	case f.errand == claiming && r.Lease == keyspace.Won:
 		return won
-	case f.errand == claiming && r.Lease == l2.Held:
+	case f.errand == claiming && r.Lease == keyspace.Held:
 		return held
 	case f.errand == reading && r.Raw == "" && f.doubts != nil:
 		return x.explainAbsence(&f.doubts.Value)

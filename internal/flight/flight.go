@@ -7,8 +7,8 @@ import (
 
 	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/internal/entry"
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/internal/scope"
-	"github.com/tiercache/tiercache/l2"
 )
 
 // A flight is one attempt to get, or to set, one key. It lands exactly once.
@@ -29,7 +29,7 @@ type flight[K comparable, V any] struct {
 	// These belong to its runner from a step that sends until the next step, and are
 	// otherwise guarded by the table's mu.
 	errand state // what is being sent; a copy, since a wake-up writes to the machine
-	remote l2.Entry
+	remote keyspace.Entry
 	reply  event
 	found  found[K, V]
 	outcome[K, V]

@@ -185,7 +185,7 @@ func (t *Table[K, V]) renew(j *job[K, V]) {
 		}
 	}
 	if renewing {
-		batch.Start()
+		batch.Send()
 		j.renewal.Reset(renewInterval)
 	}
 }

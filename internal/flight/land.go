@@ -3,7 +3,7 @@ package flight
 import (
 	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/internal/entry"
-	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/internal/keyspace"
 )
 
 // landLocked ends a flight, and puts its entry in L1 unless it was fenced.
@@ -35,7 +35,7 @@ func (t *Table[K, V]) landLocked(f *flight[K, V]) {
 	if f.replaces != nil {
 		t.endRefreshLocked(f)
 	}
-	if f.remote.Lease == l2.Won {
+	if f.remote.Lease == keyspace.Won {
 		t.stranded = append(t.stranded, f)
 	}
 	t.queue.cancelReservation(f)

@@ -3,7 +3,7 @@ package flight
 import (
 	"time"
 
-	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/internal/keyspace"
 )
 
 const (
@@ -13,7 +13,7 @@ const (
 	// keysPerRead is how many keys of a batch count as one read.
 	keysPerRead = 32
 	// renewInterval lets two renewals in a row fail without the lease lapsing.
-	renewInterval = l2.LeaseTime / 4
+	renewInterval = keyspace.LeaseTime / 4
 )
 
 // A rank says which line of the queue a flight waits in.

@@ -87,7 +87,7 @@ func (t *Table[K, V]) endRefreshLocked(f *flight[K, V]) {
 	case f.err != nil:
 		t.Counters.RefreshErrors.Add(1)
 		if run != nil {
-			pause = backoff(run.count, lastRefreshBackoff)
+			pause = refreshBackoff.After(run.count)
 		}
 	case f.source == FromLoader:
 		t.Counters.Refreshes.Add(1)

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/bus"
-	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/internal/keyspace"
 )
 
 // maxRunners bounds a table's goroutines that talk to Redis. When all are busy, flights
@@ -20,7 +20,7 @@ const maxRunners = 16
 func (t *Table[K, V]) run(ctx context.Context, flights []*flight[K, V]) (redisErr error) {
 	for len(flights) > 0 {
 		sent, batch := t.Trust.Now(), t.send(flights)
-		if err := batch.WaitContext(ctx); err != nil {
+		if err := batch.Wait(ctx); err != nil {
 			t.handOver(slices.Clone(flights), batch, sent)
 			return err
 		}
@@ -38,7 +38,7 @@ func (t *Table[K, V]) handOver(flights []*flight[K, V], batch Batch, sent time.D
 	t.mu.Unlock()
 	go func() {
 		ctx := context.Background() // which never ends, so neither call fails
-		_ = batch.WaitContext(ctx)
+		_ = batch.Wait(ctx)
 		_ = t.run(ctx, t.settle(ctx, flights, sent))
 	}()
 }
@@ -91,7 +91,7 @@ func (t *Table[K, V]) send(flights []*flight[K, V]) Batch {
 			batch.Release(r, !f.unstored)
 		}
 	}
-	batch.Start()
+	batch.Send()
 	return batch
 }
 
@@ -146,8 +146,8 @@ func (t *Table[K, V]) recordLocked(f *flight[K, V], sent, now time.Duration) {
 		if t.overtaken(f) {
 			f.reply, f.unstored = dropped, true
 		}
-	case f.remote.Lease == l2.Lost:
-		f.fenced = f.fenced || now-f.leasedAt < l2.LeaseTime // or else it may only have lapsed
+	case f.remote.Lease == keyspace.Lost:
+		f.fenced = f.fenced || now-f.leasedAt < keyspace.LeaseTime // or else it may only have lapsed
 	case f.errand == filling && len(f.uses) == 0:
 		f.asOf = sent // the fill shows that no invalidation had come by then
 	}
@@ -175,8 +175,8 @@ func (t *Table[K, V]) releaseStranded(flights []*flight[K, V]) {
 	for _, f := range flights {
 		batch.Release(&f.remote, true)
 	}
-	batch.Start()
-	_ = batch.WaitContext(context.Background()) // if this fails too, they lapse
+	batch.Send()
+	_ = batch.Wait(context.Background()) // if this fails too, they lapse
 	t.wakeOthers(flights)
 }
 

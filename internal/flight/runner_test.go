@@ -16,10 +16,11 @@ import (
 	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/internal/entry"
 	"github.com/tiercache/tiercache/internal/key"
+	"github.com/tiercache/tiercache/internal/keyspace"
+	"github.com/tiercache/tiercache/internal/pipe"
 	"github.com/tiercache/tiercache/internal/scope"
 	"github.com/tiercache/tiercache/internal/value"
 	"github.com/tiercache/tiercache/l1"
-	"github.com/tiercache/tiercache/l2"
 )
 
 // A script is a Remote whose every reply is given by the test.
@@ -34,26 +35,28 @@ type exchange struct {
 	Batch
 	script  *script
 	steps   []string
-	entries []*l2.Entry
-	reply   chan func(*l2.Entry)
+	entries []*keyspace.Entry
+	reply   chan func(*keyspace.Entry)
 }
 
-func (s *script) Batch(int) Batch                       { return &exchange{script: s, reply: make(chan func(*l2.Entry), 1)} }
+func (s *script) Batch(int) Batch {
+	return &exchange{script: s, reply: make(chan func(*keyspace.Entry), 1)}
+}
 func (s *script) Down(string) bool                      { return false }
 func (s *script) CatchUp(context.Context, string) error { return <-s.caught }
 
-func (x *exchange) add(step string, e *l2.Entry) {
+func (x *exchange) add(step string, e *keyspace.Entry) {
 	x.steps, x.entries = append(x.steps, step), append(x.entries, e)
 }
 
-func (x *exchange) Read(e *l2.Entry, _ int)                     { x.add("read", e) }
-func (x *exchange) Claim(e *l2.Entry, _ bool)                   { x.add("claim", e) }
-func (x *exchange) Tag(e *l2.Entry, _ time.Duration)            { x.add("tag", e) }
-func (x *exchange) Fill(e *l2.Entry, _ string, _ time.Duration) { x.add("fill", e) }
-func (x *exchange) Release(e *l2.Entry, _ bool)                 { x.add("release", e) }
-func (x *exchange) Start()                                      { x.script.sent <- x }
+func (x *exchange) Read(e *keyspace.Entry, _ int)                     { x.add("read", e) }
+func (x *exchange) Claim(e *keyspace.Entry, _ bool)                   { x.add("claim", e) }
+func (x *exchange) Tag(e *keyspace.Entry, _ time.Duration)            { x.add("tag", e) }
+func (x *exchange) Fill(e *keyspace.Entry, _ string, _ time.Duration) { x.add("fill", e) }
+func (x *exchange) Release(e *keyspace.Entry, _ bool)                 { x.add("release", e) }
+func (x *exchange) Send()                                             { x.script.sent <- x }
 
-func (x *exchange) WaitContext(ctx context.Context) error {
+func (x *exchange) Wait(ctx context.Context) error {
 	select {
 	case reply := <-x.reply:
 		for _, e := range x.entries {
@@ -66,7 +69,7 @@ func (x *exchange) WaitContext(ctx context.Context) error {
 }
 
 // expect answers the next exchange, and returns once all that follows from it has happened.
-func (s *script) expect(steps string, reply func(*l2.Entry)) {
+func (s *script) expect(steps string, reply func(*keyspace.Entry)) {
 	s.t.Helper()
 	synctest.Wait()
 	require.NotEmpty(s.t, s.sent, "expected %s", steps)
@@ -76,8 +79,10 @@ func (s *script) expect(steps string, reply func(*l2.Entry)) {
 	synctest.Wait()
 }
 
-func nothing(*l2.Entry)                  {}
-func becomes(l l2.Lease) func(*l2.Entry) { return func(e *l2.Entry) { e.Lease, e.Holder = l, "other" } }
+func nothing(*keyspace.Entry) {}
+func becomes(l keyspace.Lease) func(*keyspace.Entry) {
+	return func(e *keyspace.Entry) { e.Lease, e.Holder = l, "other" }
+}
 
 func scripted(t *testing.T, load func(context.Context, string) (int, error), test func(*script, *Table[string, int])) {
 	synctest.Test(t, func(t *testing.T) {
@@ -122,7 +127,7 @@ func TestTheLeaderIsAnsweredBeforeTheFillAndALaterReadAfterIt(t *testing.T) {
 	scripted(t, seven, func(s *script, table *Table[string, int]) {
 		first := get(s.t.Context(), table)
 		s.expect("read", nothing)
-		s.expect("claim", becomes(l2.Won))
+		s.expect("claim", becomes(keyspace.Won))
 		require.Len(s.t, first, 1)
 		later := get(s.t.Context(), table)
 		assert.Empty(s.t, later)
@@ -132,7 +137,7 @@ func TestTheLeaderIsAnsweredBeforeTheFillAndALaterReadAfterIt(t *testing.T) {
 		leave()
 		assert.NotNil(s.t, (<-hurried).Entry, "the value is in hand")
 
-		s.expect("fill", becomes(l2.Ended))
+		s.expect("fill", becomes(keyspace.Ended))
 		assert.Equal(s.t, []Source{FromLoader, FromL1}, []Source{(<-first).Source, (<-later).Source})
 		assert.NotNil(s.t, table.L1.Get("k"))
 	})
@@ -142,12 +147,12 @@ func TestALostLeaseSendsALaterReadBackToTheStart(t *testing.T) {
 	scripted(t, seven, func(s *script, table *Table[string, int]) {
 		get(s.t.Context(), table)
 		s.expect("read", nothing)
-		s.expect("claim", becomes(l2.Won))
+		s.expect("claim", becomes(keyspace.Won))
 		later := get(s.t.Context(), table)
-		s.expect("fill", becomes(l2.Lost))
+		s.expect("fill", becomes(keyspace.Lost))
 		assert.Empty(s.t, later)
 		assert.Nil(s.t, table.L1.Get("k"))
-		s.expect("read", func(e *l2.Entry) { e.Err = l2.ErrTimeout })
+		s.expect("read", func(e *keyspace.Entry) { e.Err = pipe.ErrTimeout })
 		assert.Equal(s.t, FromLoader, (<-later).Source)
 	})
 }
@@ -158,12 +163,12 @@ func TestAWakeUpDuringTheClaimLeadsToARead(t *testing.T) {
 		answer := get(ctx, table)
 		s.expect("read", nothing)
 		table.wake([]string{"k"})
-		s.expect("claim", becomes(l2.Held))
+		s.expect("claim", becomes(keyspace.Held))
 		s.expect("read", nothing)
-		s.expect("claim", becomes(l2.Held))
+		s.expect("claim", becomes(keyspace.Held))
 		assert.Empty(s.t, s.sent)
 		time.Sleep(PollInterval)
-		s.expect("claim", becomes(l2.Held))
+		s.expect("claim", becomes(keyspace.Held))
 		leave()
 		assert.ErrorIs(s.t, (<-answer).Err, context.Canceled)
 		assert.Zero(s.t, table.Len(), "nobody waits for it")
@@ -175,14 +180,14 @@ func TestALateTagIsCheckedAfterItHasAToken(t *testing.T) {
 		scripted(t, tagged, func(s *script, table *Table[string, int]) {
 			get(s.t.Context(), table)
 			s.expect("read", nothing)
-			s.expect("claim", becomes(l2.Won))
+			s.expect("claim", becomes(keyspace.Won))
 			s.expect("tag", nothing)
 			if announced {
 				m := bus.Message{Tags: []string{"t"}}
 				table.group.Changes.Apply(m, func() { table.group.Invalidate(m) })
 			}
 			s.caught <- nil
-			s.expect(map[bool]string{false: "fill", true: "release"}[announced], becomes(l2.Ended))
+			s.expect(map[bool]string{false: "fill", true: "release"}[announced], becomes(keyspace.Ended))
 			assert.Equal(s.t, announced, table.L1.Get("k") == nil)
 		})
 	}
@@ -192,9 +197,9 @@ func TestALeaseThatOutlivesItsFlightIsReleased(t *testing.T) {
 	scripted(t, seven, func(s *script, table *Table[string, int]) {
 		get(s.t.Context(), table)
 		s.expect("read", nothing)
-		s.expect("claim", becomes(l2.Won))
-		s.expect("fill", func(e *l2.Entry) { e.Err = l2.ErrTimeout })
+		s.expect("claim", becomes(keyspace.Won))
+		s.expect("fill", func(e *keyspace.Entry) { e.Err = pipe.ErrTimeout })
 		assert.NotNil(s.t, table.L1.Get("k"), "its readers do not wait for that")
-		s.expect("release", becomes(l2.Ended))
+		s.expect("release", becomes(keyspace.Ended))
 	})
 }

@@ -9,7 +9,8 @@ import (
 
 	"github.com/tiercache/tiercache/internal/bus"
 	"github.com/tiercache/tiercache/internal/entry"
-	"github.com/tiercache/tiercache/l2"
+	"github.com/tiercache/tiercache/internal/keyspace"
+	"github.com/tiercache/tiercache/internal/pipe"
 	"github.com/tiercache/tiercache/xfetch"
 )
 
@@ -73,10 +74,10 @@ func (t *Table[K, V]) set(ctx context.Context, settings []setting[K, V]) (unseiz
 		for i, s := range settings {
 			leases[i] = batch.Delegate(&s.flight.remote)
 		}
-		batch.Start()
+		batch.Send()
 		m, drop := t.announcement(settings)
 		position, err = remote.Seize(ctx, m, leases, drop)
-		_ = batch.WaitContext(ctx) // if ctx ends, no lease counts as won
+		_ = batch.Wait(ctx) // if ctx ends, no lease counts as won
 	default:
 		settings, unseized = t.seize(ctx, settings)
 		m, drop := t.announcement(settings)
@@ -110,8 +111,8 @@ func (t *Table[K, V]) seize(ctx context.Context, settings []setting[K, V]) (seiz
 	for _, s := range settings {
 		batch.Seize(&s.flight.remote)
 	}
-	batch.Start()
-	_ = batch.WaitContext(ctx) // as above
+	batch.Send()
+	_ = batch.Wait(ctx) // as above
 
 	t.mu.Lock()
 	defer t.unlock()
@@ -127,11 +128,11 @@ func (t *Table[K, V]) seize(ctx context.Context, settings []setting[K, V]) (seiz
 }
 
 func (s *setting[K, V]) seized() bool {
-	return s.flight.remote.Lease == l2.Won && s.flight.remote.Err == nil
+	return s.flight.remote.Lease == keyspace.Won && s.flight.remote.Err == nil
 }
 
 func (t *Table[K, V]) failWriteLocked(f *flight[K, V], err error) {
-	f.silent = errors.Is(err, l2.ErrTimeout) // the reads that have waited for it do not wait again
+	f.silent = errors.Is(err, pipe.ErrTimeout) // the reads that have waited for it do not wait again
 	t.stepLocked(f, unusable)
 }
 

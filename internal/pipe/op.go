@@ -140,3 +140,12 @@ func (p *Pipe) DoOne(ctx context.Context, lane Lane, o Op) Result {
 	}
 	return ops[0].Result
 }
+
+// DoAll is Do in the WriteLane, and returns the first error of any op.
+func (p *Pipe) DoAll(ctx context.Context, ops ...Op) error {
+	err := p.Do(ctx, WriteLane, ops)
+	for i := 0; err == nil && i < len(ops); i++ {
+		err = ops[i].Err
+	}
+	return err
+}

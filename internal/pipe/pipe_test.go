@@ -64,6 +64,13 @@ func eventually(t *testing.T, done func() bool) {
 	require.Eventually(t, done, patience, 5*time.Millisecond)
 }
 
+func TestSlotAgreesWithRedis(t *testing.T) {
+	node := redistest.SharedCluster().Nodes[0]
+	for _, key := range []string{"", "123456789", "{a}b", "x{a}{b}", "{}a", "{{b}}", "a{", "}{a", "\xff\x00{\x80}", "{%7D}:k"} {
+		assert.EqualValues(t, node.Do("cluster", "keyslot", key), pipe.Slot(key), "%q", key)
+	}
+}
+
 func TestEverySlotHasATag(t *testing.T) {
 	t.Parallel()
 	for slot := 0; slot < pipe.SlotCount; slot += 61 {

@@ -127,7 +127,8 @@ func (l *lane) dismissLocked(s *sender, err error) {
 		}
 	}
 	s.dismissed, l.queue = true, nil
-	if l.senders = slices.DeleteFunc(l.senders, func(other *sender) bool { return other == s }); len(l.senders) == 0 {
+	l.senders = slices.DeleteFunc(l.senders, func(other *sender) bool { return other == s })
+	if len(l.senders) == 0 {
 		l.trip = 0
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -55,7 +56,8 @@ func (p *Pipe) AskEach(ctx context.Context, nodes []*Node, commands ...[]any) []
 	err := p.Do(ctx, ControlLane, ops)
 	results := make([]Result, len(ops))
 	for i := range ops {
-		if results[i].Err = err; err == nil {
+		results[i].Err = err
+		if err == nil {
 			results[i] = ops[i].Result
 		}
 	}
@@ -129,4 +131,11 @@ func (p *Pipe) listMembers() {
 		retry.Reset()
 		_ = refresh.Wait(p.ctx)
 	}
+}
+
+// InfoField returns a field of a reply to INFO, or "".
+func InfoField(info, name string) string {
+	_, value, _ := strings.Cut(info, "\n"+name+":")
+	value, _, _ = strings.Cut(value, "\r")
+	return value
 }

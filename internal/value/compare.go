@@ -59,7 +59,8 @@ func (c *comparison) sameElements(a, b reflect.Value) bool {
 func (c *comparison) sameTargets(a, b reflect.Value) bool {
 	pair := pairing{t: a.Type(), a: a.UnsafePointer(), b: b.UnsafePointer()}
 	if a.Kind() == reflect.Slice || a.Kind() == reflect.Map {
-		if pair.len = a.Len(); pair.len != b.Len() {
+		pair.len = a.Len()
+		if pair.len != b.Len() {
 			return false
 		}
 	}

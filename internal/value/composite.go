@@ -141,7 +141,8 @@ func planMap(p, key, elem *plan) {
 			start := e.buffer.Len()
 			e.inKey = true
 			err := key.encode(e, k)
-			if e.inKey = false; err != nil {
+			e.inKey = false
+			if err != nil {
 				return within("[key]", err)
 			}
 			if err := e.nested(elem, x); err != nil {

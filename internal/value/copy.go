@@ -61,7 +61,8 @@ func (c *copier) slabBytes(n int) uintptr {
 
 // target returns the values that the pointer or slice at p refers to.
 func (r *reference) target(p unsafe.Pointer) (data unsafe.Pointer, n int) {
-	if data = *(*unsafe.Pointer)(p); r.kind == reflect.Slice {
+	data = *(*unsafe.Pointer)(p)
+	if r.kind == reflect.Slice {
 		return data, (*sliceHeader)(p).len
 	}
 	if data == nil {

@@ -123,7 +123,8 @@ func cloneMap[K, V comparable](m unsafe.Pointer, elem *copier) unsafe.Pointer {
 		}
 		for key, shared := range clone {
 			v := shared
-			if elem.fill(&a, unsafe.Pointer(&v)); v != shared {
+			elem.fill(&a, unsafe.Pointer(&v))
+			if v != shared {
 				clone[key] = v
 			}
 		}

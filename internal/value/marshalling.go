@@ -121,11 +121,13 @@ func planMarshalling(p *plan) {
 // exactBytes marshals v, and fails unless unmarshalling gives v back.
 func (m *marshalling) exactBytes(e *encoder, v reflect.Value, trusted bool) (data []byte, err error) {
 	defer recoverInto(&err)
-	if data, err = m.marshal(v); err != nil || trusted || e.reserve(len(data)) != nil {
+	data, err = m.marshal(v)
+	if err != nil || trusted || e.reserve(len(data)) != nil {
 		return data, err // too many bytes are not worth verifying
 	}
 	back := reflect.New(v.Type()).Elem()
-	if err = m.unmarshal(back, append([]byte{}, data...)); err == nil && !new(comparison).same(v, back) {
+	err = m.unmarshal(back, append([]byte{}, data...))
+	if err == nil && !new(comparison).same(v, back) {
 		err = ErrLossy
 	}
 	return data, err

@@ -94,7 +94,8 @@ func (p *plan) marshal(v reflect.Value, maxBytes int) (payload string, err error
 	e := encoders.Get().(*encoder)
 	e.buffer.Reset()
 	e.maxBytes, e.entries = cmp.Or(maxBytes, math.MaxInt), e.entries[:0]
-	if err = p.encode(e, v); err == nil {
+	err = p.encode(e, v)
+	if err == nil {
 		err = e.reserve(0)
 	}
 	if err == nil {
@@ -115,7 +116,8 @@ func (p *plan) unmarshal(payload string, v reflect.Value, freezes bool) (heapByt
 	d := decoders.Get().(*decoder)
 	d.reader.Reset(payload)
 	d.payload, d.unspent, d.freezes = payload, len(payload), freezes
-	if err = p.decode(d, v); err == nil && d.reader.Len() > 0 {
+	err = p.decode(d, v)
+	if err == nil && d.reader.Len() > 0 {
 		err = errMalformed
 	}
 	heapBytes = d.heapBytes
@@ -209,7 +211,8 @@ func (e *encoder) follow(p *plan, v reflect.Value, encode func(*encoder, reflect
 	if c := &e.checkpoint; c.address == address && c.plan == p && c.len == length {
 		return errCyclic
 	}
-	if e.followed++; e.followed&(e.followed-1) == 0 {
+	e.followed++
+	if e.followed&(e.followed-1) == 0 {
 		outer := e.checkpoint
 		e.checkpoint = target{p, address, length}
 		err = encode(e, v)

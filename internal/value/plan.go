@@ -149,7 +149,8 @@ func (b *planner) plan(t reflect.Type) *plan {
 		return p
 	}
 	b.planForm(p)
-	if p.own = marshallingOf(t); p.own != nil {
+	p.own = marshallingOf(t)
+	if p.own != nil {
 		p.width = 1
 	}
 	return p

@@ -17,7 +17,8 @@ func planScalar(p *plan) {
 		p.encode = func(e *encoder, v reflect.Value) error { return e.EncodeInt(v.Int()) }
 		p.decode = func(d *decoder, v reflect.Value) error {
 			n, err := d.DecodeInt64()
-			if v.SetInt(n); v.Int() != n {
+			v.SetInt(n)
+			if v.Int() != n {
 				return errMalformed
 			}
 			return err
@@ -26,7 +27,8 @@ func planScalar(p *plan) {
 		p.encode = func(e *encoder, v reflect.Value) error { return e.EncodeUint(v.Uint()) }
 		p.decode = func(d *decoder, v reflect.Value) error {
 			n, err := d.DecodeUint64()
-			if v.SetUint(n); v.Uint() != n {
+			v.SetUint(n)
+			if v.Uint() != n {
 				return errMalformed
 			}
 			return err

@@ -27,7 +27,8 @@ func Referenced[T any](v *T) int64 { return referenced(reflect.ValueOf(v).Elem()
 // more references than the encoded bytes can account for, which would be a cycle.
 func referenced(v reflect.Value, encodedBytes int, copyable bool) int64 {
 	m := measurer{allowance: 64 + encodedBytes, copyable: copyable}
-	if m.add(v, 0); m.partial {
+	m.add(v, 0)
+	if m.partial {
 		return m.size + 2*int64(encodedBytes) // for the parts that it could not see
 	}
 	return m.size

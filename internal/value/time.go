@@ -121,7 +121,8 @@ func decodeZonedTime(d *decoder, into *time.Time) error {
 			return err
 		}
 	}
-	if *into, ok = z.place(*into); !ok {
+	*into, ok = z.place(*into)
+	if !ok {
 		return errUnknownZone
 	}
 	return nil

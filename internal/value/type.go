@@ -118,7 +118,8 @@ func (t *Type[V]) Decode(payload string, s *Stored[V]) (heapBytes int64, err err
 	if t.plan != nil {
 		return t.plan.unmarshal(payload, v, t.thaws)
 	}
-	if err = t.unmarshal(payload, v); t.whole != nil {
+	err = t.unmarshal(payload, v)
+	if t.whole != nil {
 		return t.whole.freeze(v, payload), err
 	}
 	return referenced(v, len(payload), t.copyable), err

@@ -1,12 +1,10 @@
-package l2
+package keyspace
 
 import (
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
-
-	"github.com/tiercache/tiercache/internal/pipe"
 )
 
 // The longest names, in bytes.
@@ -38,18 +36,6 @@ func CheckKey(key string) error {
 	return nil
 }
 
-var hashTagEscaper = strings.NewReplacer("%", "%25", "}", "%7D")
-
-// HashTag returns "{tag}:key". Redis Cluster keeps all keys with one tag in one
-// slot, so that a batch of them is read with one MGET. Different arguments give
-// different keys: '%' and '}' in tag are percent-encoded, and an empty tag is "%".
-func HashTag(tag, key string) string {
-	if tag == "" {
-		return "{%}:" + key
-	}
-	return "{" + hashTagEscaper.Replace(tag) + "}:" + key
-}
-
 // KeyPrefix returns what precedes a key of the cache in Redis.
 func (s *Store) KeyPrefix(cache string) string { return s.prefix + ":" + cache + ":" }
 
@@ -61,6 +47,3 @@ func headKey(prefix string) string { return prefix + "::head:{" + prefix + "}" }
 
 // channelName shares the head's slot. It names the database, which Pub/Sub ignores.
 func channelName(prefix string, db int) string { return headKey(prefix) + ":" + strconv.Itoa(db) }
-
-// Slot returns the cluster slot of a Redis key.
-func Slot(key string) int { return pipe.Slot(key) }

@@ -1,4 +1,4 @@
-package l2
+package keyspace
 
 import (
 	"context"
@@ -126,8 +126,8 @@ func (s *Store) survey(ctx context.Context) (live []*pipe.Node, layout string, e
 			down = view.Err
 			continue
 		}
-		live, layout = append(live, n), layout+n.Addr()+infoField(info.Text, "run_id")
-		if !s.pipe.Clustered() || infoField(info.Text, "cluster_enabled") == "0" { // as under Sentinel
+		live, layout = append(live, n), layout+n.Addr()+pipe.InfoField(info.Text, "run_id")
+		if !s.pipe.Clustered() || pipe.InfoField(info.Text, "cluster_enabled") == "0" { // as under Sentinel
 			continue
 		}
 		if failedPrimary.MatchString(view.Text) { // go-redis may leave it out, but its keys may return

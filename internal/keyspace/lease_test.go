@@ -1,4 +1,4 @@
-package l2_test
+package keyspace_test
 
 import (
 	"bufio"
@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/tiercache/tiercache/internal/bus"
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/internal/testkit/faultproxy"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
-	"github.com/tiercache/tiercache/l2"
 	"github.com/tiercache/tiercache/xfetch"
 )
 
@@ -26,7 +26,7 @@ func TestMain(m *testing.M) { redistest.Main(m) }
 var ctx = context.Background()
 
 type fixture struct {
-	*l2.Store
+	*keyspace.Store
 	t     *testing.T
 	rdb   redis.UniversalClient // which bypasses the proxy
 	proxy *faultproxy.Proxy
@@ -38,8 +38,8 @@ func newFixture(t *testing.T, d redistest.Deployment) *fixture {
 }
 
 func newFixtureBehind(t *testing.T, d redistest.Deployment, proxy *faultproxy.Proxy) *fixture {
-	store, err := l2.New(redistest.Connect(t, d, proxy.Route),
-		l2.Options{Prefix: redistest.Prefix(), Timeout: 5 * time.Second, Logger: slog.New(slog.DiscardHandler)})
+	store, err := keyspace.New(redistest.Connect(t, d, proxy.Route),
+		keyspace.Options{Prefix: redistest.Prefix(), Timeout: 5 * time.Second, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
 	t.Cleanup(store.Close)
 	_, err = store.Delete(ctx, []string{store.HeadKey()}) // so that go-redis learns the slots
@@ -47,34 +47,35 @@ func newFixtureBehind(t *testing.T, d redistest.Deployment, proxy *faultproxy.Pr
 	return &fixture{store, t, redistest.Connect(t, d), proxy, store.KeyPrefix("c") + "k"}
 }
 
-func (f *fixture) step(e *l2.Entry, add func(*l2.Batch)) *l2.Entry {
+func (f *fixture) step(e *keyspace.Entry, add func(*keyspace.Batch)) *keyspace.Entry {
 	f.t.Helper()
 	b := f.Batch(1)
 	add(b)
-	b.Send().Wait()
+	b.Send()
+	require.NoError(f.t, b.Wait(ctx))
 	require.NoError(f.t, e.Err)
 	return e
 }
 
-func (f *fixture) read(tags ...string) *l2.Entry {
-	e := &l2.Entry{Key: f.key, Tags: tags}
-	return f.step(e, func(b *l2.Batch) { b.Read(e, 0) })
+func (f *fixture) read(tags ...string) *keyspace.Entry {
+	e := &keyspace.Entry{Key: f.key, Tags: tags}
+	return f.step(e, func(b *keyspace.Batch) { b.Read(e, 0) })
 }
 
-func (f *fixture) claim(e *l2.Entry) *l2.Entry {
-	claim := func(b *l2.Batch) { b.Claim(e, true) }
-	if f.step(e, claim).Lease == l2.Unclaimed && e.Raw == "" {
+func (f *fixture) claim(e *keyspace.Entry) *keyspace.Entry {
+	claim := func(b *keyspace.Batch) { b.Claim(e, true) }
+	if f.step(e, claim).Lease == keyspace.Unclaimed && e.Raw == "" {
 		f.step(e, claim)
 	}
 	return e
 }
 
-func (f *fixture) fill(e *l2.Entry, payload string, life time.Duration) *l2.Entry {
-	return f.step(e, func(b *l2.Batch) { b.Fill(e, (&xfetch.Envelope{Payload: payload}).Encode(), life) })
+func (f *fixture) fill(e *keyspace.Entry, payload string, life time.Duration) *keyspace.Entry {
+	return f.step(e, func(b *keyspace.Batch) { b.Fill(e, (&xfetch.Envelope{Payload: payload}).Encode(), life) })
 }
 
-func (f *fixture) release(e *l2.Entry, keep bool) *l2.Entry {
-	return f.step(e, func(b *l2.Batch) { b.Release(e, keep) })
+func (f *fixture) release(e *keyspace.Entry, keep bool) *keyspace.Entry {
+	return f.step(e, func(b *keyspace.Batch) { b.Release(e, keep) })
 }
 
 func (f *fixture) payload() string {
@@ -86,7 +87,7 @@ func (f *fixture) payload() string {
 func TestGoldenNames(t *testing.T) {
 	server := redistest.Start(t)
 	rdb := redistest.Connect(t, server, func(o *redis.UniversalOptions) { o.DB = 3 })
-	store, err := l2.New(rdb, l2.Options{Prefix: "shop", Timeout: 5 * time.Second, Logger: slog.Default()})
+	store, err := keyspace.New(rdb, keyspace.Options{Prefix: "shop", Timeout: 5 * time.Second, Logger: slog.Default()})
 	require.NoError(t, err)
 	defer store.Close()
 	subscription := rdb.Subscribe(ctx, "shop::head:{shop}:3")
@@ -94,11 +95,12 @@ func TestGoldenNames(t *testing.T) {
 	_, err = subscription.Receive(ctx)
 	require.NoError(t, err)
 
-	e := &l2.Entry{Key: store.KeyPrefix("product") + "42", Tags: []string{"tenant:7"}}
+	e := &keyspace.Entry{Key: store.KeyPrefix("product") + "42", Tags: []string{"tenant:7"}}
 	require.NoError(t, rdb.Set(ctx, "shop::tag:tenant:7", "0123456789abcdef", 0).Err())
 	b := store.Batch(1)
 	b.Claim(e, false)
-	b.Send().Wait()
+	b.Send()
+	require.NoError(t, b.Wait(ctx))
 	require.NoError(t, bus.Publish(ctx, store, bus.Message{Tags: []string{"t"}}))
 
 	assert.ElementsMatch(t, []string{"shop:product:42", "shop::tag:tenant:7", "shop::head:{shop}", "shop::head:{shop}:log"}, rdb.Keys(ctx, "*").Val())
@@ -114,26 +116,26 @@ func TestLeaseLifeCycle(t *testing.T) {
 	redistest.OnBoth(t, func(t *testing.T, d redistest.Deployment) {
 		f := newFixture(t, d)
 		first, second := f.read(), f.read()
-		require.Equal(t, l2.Won, f.claim(first).Lease)
-		require.Equal(t, l2.Held, f.claim(second).Lease)
-		assert.Equal(t, l2.Lost, f.release(&l2.Entry{Key: f.key}, false).Lease, "only the holder can release")
+		require.Equal(t, keyspace.Won, f.claim(first).Lease)
+		require.Equal(t, keyspace.Held, f.claim(second).Lease)
+		assert.Equal(t, keyspace.Lost, f.release(&keyspace.Entry{Key: f.key}, false).Lease, "only the holder can release")
 
-		assert.Equal(t, l2.Ended, f.fill(first, "v1", time.Hour).Lease)
+		assert.Equal(t, keyspace.Ended, f.fill(first, "v1", time.Hour).Lease)
 		assert.True(t, first.Awaited)
-		require.Equal(t, l2.Unclaimed, f.claim(second).Lease, "the value has changed")
+		require.Equal(t, keyspace.Unclaimed, f.claim(second).Lease, "the value has changed")
 		assert.True(t, strings.HasSuffix(second.Raw, "v1"))
 
 		// A refresh leases the key over its value.
-		require.Equal(t, l2.Won, f.claim(second).Lease)
-		f.step(second, func(b *l2.Batch) { b.Renew(second) })
+		require.Equal(t, keyspace.Won, f.claim(second).Lease)
+		f.step(second, func(b *keyspace.Batch) { b.Renew(second) })
 		assert.Equal(t, "v1", f.payload())
-		assert.Equal(t, l2.Held, f.claim(f.read()).Lease)
+		assert.Equal(t, keyspace.Held, f.claim(f.read()).Lease)
 		f.release(second, true)
 		assert.Equal(t, "v1", f.payload())
 		assert.Greater(t, f.rdb.PTTL(ctx, f.key).Val(), 59*time.Minute, "a lease must not shorten a life")
 
 		third := f.release(f.claim(f.read()), false)
-		assert.Equal(t, l2.Ended, third.Lease)
+		assert.Equal(t, keyspace.Ended, third.Lease)
 		assert.False(t, third.Awaited)
 		assert.Zero(t, f.rdb.Exists(ctx, f.key).Val())
 	})
@@ -145,12 +147,12 @@ func TestDeleteAndSeizeFenceAFill(t *testing.T) {
 	_, err := f.Delete(ctx, []string{f.key})
 	require.NoError(t, err)
 	next := f.claim(f.read())
-	assert.Equal(t, l2.Lost, f.fill(overtaken, "old", time.Hour).Lease)
+	assert.Equal(t, keyspace.Lost, f.fill(overtaken, "old", time.Hour).Lease)
 
-	setter := &l2.Entry{Key: f.key}
-	f.step(setter, func(b *l2.Batch) { b.Seize(setter) })
-	assert.Equal(t, l2.Lost, f.fill(next, "old", time.Hour).Lease)
-	assert.Equal(t, l2.Ended, f.fill(setter, "new", time.Hour).Lease)
+	setter := &keyspace.Entry{Key: f.key}
+	f.step(setter, func(b *keyspace.Batch) { b.Seize(setter) })
+	assert.Equal(t, keyspace.Lost, f.fill(next, "old", time.Hour).Lease)
+	assert.Equal(t, keyspace.Ended, f.fill(setter, "new", time.Hour).Lease)
 	assert.Equal(t, "new", f.payload())
 }
 
@@ -161,12 +163,12 @@ func TestLeaseIsMeasuredAgainstTheKeysTTL(t *testing.T) {
 	passTime := func(d time.Duration) { f.rdb.PExpire(ctx, f.key, f.rdb.PTTL(ctx, f.key).Val()-d) }
 
 	passTime(time.Second)
-	f.step(holder, func(b *l2.Batch) { b.Renew(holder) })
+	f.step(holder, func(b *keyspace.Batch) { b.Renew(holder) })
 	passTime(700 * time.Millisecond)
-	assert.Equal(t, l2.Held, f.claim(f.read()).Lease, "it was renewed")
+	assert.Equal(t, keyspace.Held, f.claim(f.read()).Lease, "it was renewed")
 	passTime(time.Second)
-	assert.Equal(t, l2.Won, f.claim(f.read()).Lease, "it has lapsed")
-	assert.Equal(t, l2.Lost, f.fill(holder, "late", time.Hour).Lease)
+	assert.Equal(t, keyspace.Won, f.claim(f.read()).Lease, "it has lapsed")
+	assert.Equal(t, keyspace.Lost, f.fill(holder, "late", time.Hour).Lease)
 }
 
 func TestDamagedKeysCanBeClaimedAtOnce(t *testing.T) {
@@ -180,7 +182,7 @@ func TestDamagedKeysCanBeClaimedAtOnce(t *testing.T) {
 	} {
 		f.rdb.Del(ctx, f.key)
 		damage()
-		require.Equal(t, l2.Won, f.claim(f.read()).Lease, name)
+		require.Equal(t, keyspace.Won, f.claim(f.read()).Lease, name)
 	}
 }
 
@@ -189,10 +191,10 @@ func TestScriptsSurviveBeingSentTwice(t *testing.T) {
 		f := newFixture(t, d)
 		e := f.read()
 		dropped := f.proxy.Drop(faultproxy.ReplyTo("nx", f.key))
-		assert.Equal(t, l2.Won, f.claim(e).Lease, "it must know its own token")
+		assert.Equal(t, keyspace.Won, f.claim(e).Lease, "it must know its own token")
 		<-dropped
 		dropped = f.proxy.Drop(faultproxy.ReplyTo("eval", f.key))
-		assert.Equal(t, l2.Ended, f.fill(e, "v1", time.Hour).Lease, "it must know its own value")
+		assert.Equal(t, keyspace.Ended, f.fill(e, "v1", time.Hour).Lease, "it must know its own value")
 		<-dropped
 	})
 }
@@ -208,9 +210,9 @@ func TestALateCopyOfAClaimDoesNotUndoAnInvalidation(t *testing.T) {
 		}
 		return matches
 	})
-	e := f.claim(&l2.Entry{Key: f.key})
+	e := f.claim(&keyspace.Entry{Key: f.key})
 	<-dropped
-	require.Equal(t, l2.Won, e.Lease)
+	require.Equal(t, keyspace.Won, e.Lease)
 	require.NoError(t, f.rdb.Del(ctx, f.key).Err())
 
 	conn, err := net.Dial("tcp", server.Addr)
@@ -221,7 +223,7 @@ func TestALateCopyOfAClaimDoesNotUndoAnInvalidation(t *testing.T) {
 	reply, err := bufio.NewReader(conn).ReadString('\n')
 	require.NoError(t, err)
 	require.Equal(t, "+OK\r\n", reply)
-	assert.Equal(t, l2.Lost, f.fill(e, "old", time.Hour).Lease)
+	assert.Equal(t, keyspace.Lost, f.fill(e, "old", time.Hour).Lease)
 }
 
 func TestAResentCommandDoesNotBringBackATagsVersion(t *testing.T) {

@@ -1,4 +1,4 @@
-package l2
+package keyspace
 
 import (
 	"context"
@@ -186,18 +186,12 @@ func (b *Batch) makeTags(e *Entry) {
 	}
 }
 
-// Send starts the exchange, and returns b without waiting.
-func (b *Batch) Send() *Batch {
-	b.store.pipe.Send(b.call, b.lane, b.ops)
-	return b
-}
+// Send starts the exchange, and does not wait.
+func (b *Batch) Send() { b.store.pipe.Send(b.call, b.lane, b.ops) }
 
-// Wait updates the entries, once every node has answered or run out of time.
-func (b *Batch) Wait() { _ = b.WaitContext(context.Background()) }
-
-// WaitContext is Wait, unless ctx ends first. Then it changes nothing, and returns
-// the error.
-func (b *Batch) WaitContext(ctx context.Context) error {
+// Wait updates the entries, once every node has answered or run out of time. If ctx ends
+// first, it changes nothing and returns the error.
+func (b *Batch) Wait(ctx context.Context) error {
 	if err := b.call.Wait(ctx); err != nil {
 		return err
 	}

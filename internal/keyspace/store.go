@@ -1,8 +1,6 @@
-// Package l2 is the Redis tier: the names of keys, hash tags, batched reads and leases.
-//
-// Programs call HashTag, to keep related keys in one slot of a cluster, and Diagnose, to
-// check a Redis. A Store is what a tier.Client reads and writes Redis through.
-package l2
+// Package keyspace is the keys of one prefix in Redis: their names, batched reads, leases,
+// and the tokens of tags. docs/wire-format.md describes what they hold.
+package keyspace
 
 import (
 	"errors"
@@ -18,17 +16,6 @@ import (
 
 // Patience is how long a Store from Open waits for a silent node.
 const Patience = 5 * time.Second
-
-// The ways in which an operation fails without a word from Redis.
-var (
-	ErrTimeout = pipe.ErrTimeout
-	ErrDown    = pipe.ErrDown
-	ErrClosed  = pipe.ErrClosed
-)
-
-// Redact removes from an error the arguments that Redis echoes for an unknown
-// command, which could be a value or a password.
-func Redact(err error) error { return pipe.Redact(err) }
 
 // Options configures a Store. Every field is required.
 type Options struct {
@@ -78,17 +65,3 @@ func (s *Store) HeadKey() string { return s.head }
 
 // Channel returns the Pub/Sub channel of invalidations, which is in the head's slot.
 func (s *Store) Channel() string { return s.channel }
-
-// Down reports whether the breaker is open for the node that holds a Redis key.
-func (s *Store) Down(key string) bool { return s.pipe.Down(key) }
-
-// OpenBreakers counts the nodes that are not being used.
-func (s *Store) OpenBreakers() int { return s.pipe.OpenBreakers() }
-
-// Refusals counts the operations that Redis has answered with an error. The first of
-// each kind is logged.
-func (s *Store) Refusals() uint64 { return s.pipe.Refusals() }
-
-// ReplicaOnly reports whether err shows a Sentinel client that was told to
-// connect to replicas.
-func (s *Store) ReplicaOnly(err error) bool { return s.pipe.ReplicaOnly(err) }

@@ -1,4 +1,4 @@
-package l2
+package keyspace
 
 import (
 	"context"
@@ -29,9 +29,4 @@ func (s *Store) Delete(ctx context.Context, keys []string) (failed []int, err er
 func (s *Store) DeleteKeys(ctx context.Context, keys []string) error {
 	_, err := s.Delete(ctx, keys)
 	return err
-}
-
-// DeleteAll makes one attempt at a Sweep that deletes.
-func (s *Store) DeleteAll(ctx context.Context, keyPrefix string) error {
-	return s.Sweep(keyPrefix).Run(ctx, s.DeleteKeys)
 }

@@ -1,4 +1,4 @@
-package l2_test
+package keyspace_test
 
 import (
 	"log/slog"
@@ -10,48 +10,33 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/internal/testkit/faultproxy"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
 	"github.com/tiercache/tiercache/l2"
 )
 
-func TestSlotAgreesWithRedis(t *testing.T) {
-	node := redistest.SharedCluster().Nodes[0]
-	for _, key := range []string{"", "123456789", "{a}b", "x{a}{b}", "{}a", "{{b}}", "a{", "}{a", "\xff\x00{\x80}", l2.HashTag("}", "k")} {
-		assert.EqualValues(t, node.Do("cluster", "keyslot", key), l2.Slot(key), "%q", key)
-	}
-}
-
-func TestHashTag(t *testing.T) {
-	assert.Equal(t, "{user:100}:profile", l2.HashTag("user:100", "profile"))
-	assert.NotEqual(t, l2.HashTag("a}:b", "c"), l2.HashTag("a", "b}:c"))
-	assert.NotEqual(t, l2.HashTag("%7D", "k"), l2.HashTag("}", "k"))
-	assert.NotEqual(t, l2.HashTag("", "k"), l2.HashTag("%", "k"))
-	for _, tag := range []string{"", "}", "{", "a}b"} {
-		assert.Equal(t, l2.Slot("p:c:"+l2.HashTag(tag, "x")), l2.Slot("p:c:"+l2.HashTag(tag, "y")), "%q", tag)
-	}
-}
-
 func TestReadsMergeWhileOneIsInFlight(t *testing.T) {
 	server := redistest.Start(t)
 	f := newFixture(t, server)
-	send := func(key string) (*l2.Batch, *l2.Entry) {
+	send := func(key string) (*keyspace.Batch, *keyspace.Entry) {
 		require.NoError(t, f.rdb.Set(ctx, key, "value of "+key, 0).Err())
-		b, e := f.Batch(1), &l2.Entry{Key: key}
+		b, e := f.Batch(1), &keyspace.Entry{Key: key}
 		b.Read(e, 0)
-		return b.Send(), e
+		b.Send()
+		return b, e
 	}
 	held, release := f.proxy.Hold(faultproxy.ReplyTo("first"))
 	send("first")
 	<-held
-	queued := map[*l2.Batch]*l2.Entry{}
+	queued := map[*keyspace.Batch]*keyspace.Entry{}
 	for i := range 50 {
 		b, e := send(strconv.Itoa(i))
 		queued[b] = e
 	}
 	release()
 	for b, e := range queued {
-		b.Wait()
+		require.NoError(t, b.Wait(ctx))
 		assert.Equal(t, "value of "+e.Key, e.Raw)
 	}
 	assert.Equal(t, []int{1, 1}, []int{server.Calls("get"), server.Calls("mget")})
@@ -60,7 +45,7 @@ func TestReadsMergeWhileOneIsInFlight(t *testing.T) {
 func TestLargeBatchesAcrossSlots(t *testing.T) {
 	redistest.OnBoth(t, func(t *testing.T, d redistest.Deployment) {
 		f := newFixture(t, d)
-		keys, entries := make([]string, 10_000), make([]l2.Entry, 10_000)
+		keys, entries := make([]string, 10_000), make([]keyspace.Entry, 10_000)
 		pipe, b := f.rdb.Pipeline(), f.Batch(len(keys))
 		for i := range keys {
 			keys[i] = f.key + l2.HashTag(strconv.Itoa(i%3000), strconv.Itoa(i))
@@ -70,7 +55,8 @@ func TestLargeBatchesAcrossSlots(t *testing.T) {
 		}
 		_, err := pipe.Exec(ctx)
 		require.NoError(t, err)
-		b.Send().Wait()
+		b.Send()
+		require.NoError(t, b.Wait(ctx))
 		for i, e := range entries {
 			require.NoError(t, e.Err)
 			require.Equal(t, strconv.Itoa(i), e.Raw)
@@ -79,14 +65,14 @@ func TestLargeBatchesAcrossSlots(t *testing.T) {
 		_, err = f.Delete(ctx, keys[:5000])
 		require.NoError(t, err)
 		assert.Equal(t, []int64{0, 1}, []int64{f.rdb.Exists(ctx, keys[4999]).Val(), f.rdb.Exists(ctx, keys[5000]).Val()})
-		require.NoError(t, f.DeleteAll(ctx, f.KeyPrefix("c")))
+		require.NoError(t, f.Sweep(f.KeyPrefix("c")).Run(ctx, f.DeleteKeys))
 		for _, server := range d.Primaries() {
 			assert.Empty(t, server.Admin.Keys(ctx, f.KeyPrefix("c")+"*").Val())
 		}
 	})
 }
 
-func TestDeleteAllCatchesKeysThatMoveDuringIt(t *testing.T) {
+func TestASweepCatchesKeysThatMoveDuringIt(t *testing.T) {
 	cluster := redistest.StartCluster(t, 0)
 	f := newFixture(t, cluster)
 	require.NoError(t, f.rdb.Set(ctx, f.key, "v", 0).Err())
@@ -100,7 +86,7 @@ func TestDeleteAllCatchesKeysThatMoveDuringIt(t *testing.T) {
 	})
 	held, release := f.proxy.Hold(func(c faultproxy.Chunk) bool { return c.Server == owner && scan(c) })
 	done := make(chan error)
-	go func() { done <- f.DeleteAll(ctx, f.KeyPrefix("c")) }()
+	go func() { done <- f.Sweep(f.KeyPrefix("c")).Run(ctx, f.DeleteKeys) }()
 	<-held
 	<-scanned
 	<-scanned
@@ -113,7 +99,7 @@ func TestDeleteAllCatchesKeysThatMoveDuringIt(t *testing.T) {
 func TestADeleteThatWasNeverSentIsAnError(t *testing.T) {
 	server := redistest.Start(t, "requirepass right")
 	rdb := redistest.Connect(t, server, func(o *redis.UniversalOptions) { o.Password = "wrong" })
-	store, err := l2.New(rdb, l2.Options{Prefix: "p", Timeout: 5 * time.Second, Logger: slog.New(slog.DiscardHandler)})
+	store, err := keyspace.New(rdb, keyspace.Options{Prefix: "p", Timeout: 5 * time.Second, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
 	defer store.Close()
 	failed, err := store.Delete(ctx, []string{"a", "b"})
@@ -124,12 +110,13 @@ func TestADeleteThatWasNeverSentIsAnError(t *testing.T) {
 func TestLargeValuesAreReadInSeveralExchanges(t *testing.T) {
 	server := redistest.Start(t)
 	f := newFixture(t, server)
-	entries, b := make([]l2.Entry, 90), f.Batch(90)
+	entries, b := make([]keyspace.Entry, 90), f.Batch(90)
 	for i := range entries {
 		entries[i].Key = strconv.Itoa(i)
 		b.Read(&entries[i], 220<<10)
 	}
-	b.Send().Wait()
+	b.Send()
+	require.NoError(t, b.Wait(ctx))
 	assert.Equal(t, 5, server.Calls("mget"))
 }
 
@@ -138,12 +125,12 @@ func TestAReadOfADistantNodeDoesNotWaitForAnother(t *testing.T) {
 	f := newFixtureBehind(t, redistest.SharedServer(), proxy)
 	f.read() // from which it learns the distance
 	held, release := proxy.Hold(faultproxy.ReplyTo("held"))
-	first, b := &l2.Entry{Key: f.key + "held"}, f.Batch(1)
+	first, b := &keyspace.Entry{Key: f.key + "held"}, f.Batch(1)
 	b.Read(first, 0)
 	b.Send()
 	<-held
 	f.read()
 	release()
-	b.Wait()
+	require.NoError(t, b.Wait(ctx))
 	assert.NoError(t, first.Err)
 }

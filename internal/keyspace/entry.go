@@ -1,4 +1,4 @@
-package l2
+package keyspace
 
 import (
 	"math/rand/v2"

@@ -1,4 +1,4 @@
-package l2
+package keyspace
 
 import (
 	"context"
@@ -34,7 +34,7 @@ func (s *Store) Headers(ctx context.Context, keys []string) ([]string, error) {
 	for i, key := range keys {
 		ops[i] = pipe.Op{Kind: pipe.Command, Key: key, Args: []any{"getrange", key, 0, xfetch.HeaderSize - 1}}
 	}
-	if err := s.doAll(ctx, ops); err != nil {
+	if err := s.pipe.DoAll(ctx, ops...); err != nil {
 		return nil, err
 	}
 	headers := make([]string, len(ops))
@@ -55,7 +55,7 @@ func (s *Store) Outdate(ctx context.Context, keys []string, older func([]xfetch.
 	for i, key := range keys {
 		script, read, position := outdateScript, xfetch.WriteID(headers[i]), xfetch.PositionOf
 		if strings.HasPrefix(key, s.TagPrefix()) {
-			script, read, position = outdateTokenScript, headers[i], TokenPosition
+			script, read, position = outdateTokenScript, headers[i], tokenPosition
 		}
 		if read != "" {
 			positions[i], deletes[i] = position(headers[i]), pipe.Op{Kind: pipe.Eval, Key: key, Script: script, Args: []any{read}}
@@ -71,14 +71,5 @@ func (s *Store) Outdate(ctx context.Context, keys []string, older func([]xfetch.
 			ops = append(ops, deletes[i])
 		}
 	}
-	return s.doAll(ctx, ops)
-}
-
-// doAll returns the first error of any op.
-func (s *Store) doAll(ctx context.Context, ops []pipe.Op) error {
-	err := s.pipe.Do(ctx, pipe.WriteLane, ops)
-	for i := 0; err == nil && i < len(ops); i++ {
-		err = ops[i].Err
-	}
-	return err
+	return s.pipe.DoAll(ctx, ops...)
 }

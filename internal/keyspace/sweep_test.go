@@ -1,4 +1,4 @@
-package l2_test
+package keyspace_test
 
 import (
 	"context"
