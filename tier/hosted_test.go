@@ -21,7 +21,7 @@ import (
 
 func TestAPlainClientOnAnEndpointThatChecksSlots(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, redistest.StartSlotChecking(t), tagged, clientWith(func(c *tier.ClientConfig) { c.RedisTimeout = patience }))
+	r := newRig(t, redistest.StartSlotChecking(t), tagged)
 	a, b, keys := r.node(), r.node(), keysLike("t/%d", 50)
 	_, err := a.GetMany(ctx, keys)
 	require.NoError(t, err)
@@ -121,7 +121,7 @@ func TestAClearGoesOnAfterEachStall(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	server.Do("eval", "for i = 1, 20000 do redis.call('set', i, '') end return 1", 0)
-	r := newRig(t, server)
+	r := newRig(t, server, hasty)
 	n := r.node()
 	_, err := n.GetMany(ctx, keysLike("%d", 100))
 	require.NoError(t, err)

@@ -131,13 +131,8 @@ func TestAReplicaThatJoinsAndASlotThatMovesReloadNothing(t *testing.T) {
 		n.catchUp()
 		assert.Equal(t, len(keys), n.inL1(keys))
 	}
+	r.node().warm(keys)
 	assert.Equal(t, calls, r.callCount())
-
-	// A new process's first read of the slot that has just moved can fail, and then goes to the source.
-	late := r.node()
-	late.warm(keys)
-	assert.LessOrEqual(t, late.Stats().L2Errors, uint64(1))
-	assert.EqualValues(t, len(keys), late.Stats().L2Hits+late.Stats().L2Errors)
 }
 
 func TestUnrelatedTagsLeaveTaggedHitsAlone(t *testing.T) {
@@ -179,7 +174,7 @@ func TestTheNextRequestOnAnotherInstanceSeesTheWrite(t *testing.T) {
 func TestSubscribersSpreadOverAClusterAndNothingPollsINFO(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t, 0)
-	r := newRig(t, cluster, direct, clientWith(func(c *tier.ClientConfig) { c.RedisTimeout = patience }))
+	r := newRig(t, cluster, direct)
 	nodes := r.nodes(30)
 	for _, server := range cluster.Nodes {
 		subscribers := strings.Count(server.Do("client", "list", "type", "pubsub").(string), "\n")
@@ -214,7 +209,7 @@ func TestTheLogWorksOnAnAwkwardRedis(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			server, then := start(t)
-			r := newRig(t, server, noLag, clientWith(func(c *tier.ClientConfig) { c.RedisTimeout = time.Second }))
+			r := newRig(t, server, noLag)
 			a, b, keys := r.node(), r.node(), keysLike("%d", 20)
 			b.warm(keys)
 			b.proxy.BlackHole(faultproxy.Subscribers)

@@ -49,7 +49,7 @@ func eachRealOutage(t *testing.T, test func(t *testing.T, r *rig, begin, end fun
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			server := redistest.Start(t)
-			test(t, newRig(t, server, direct), func() { o.begin(server) }, func() { o.end(server) })
+			test(t, newRig(t, server, direct, hasty), func() { o.begin(server) }, func() { o.end(server) })
 		})
 	}
 }
@@ -59,20 +59,24 @@ func (n *node) awaitBreakers(open int) {
 	eventually(n.t, "the breaker", func() bool { return n.client.Stats().OpenBreakers == open })
 }
 
-// usesL2Within waits for n to store a new key in Redis.
-func (r *rig) usesL2Within(limit time.Duration, n *node) {
+// usesL2Again waits for n to store a new key in Redis.
+func (r *rig) usesL2Again(n *node) {
 	r.t.Helper()
-	start := time.Now()
+	start, limit := time.Now(), patience
+	if r.virtual() {
+		limit = 2 * time.Second
+	}
 	within(r.t, limit, "L2 to be used", func() bool {
 		key := fmt.Sprint(time.Now().UnixNano())
 		n.version(key)
+		n.awaitIdle()
 		return r.inL2(key)
 	})
 	r.t.Log("L2 in use after", time.Since(start))
 }
 
 func TestColdReadsDuringAnOutage(t *testing.T) {
-	eachRealOutage(t, func(t *testing.T, r *rig, begin, end func()) {
+	test := func(t *testing.T, r *rig, begin, end func()) {
 		n := r.node(tagged)
 		n.version("warm")
 		n.awaitIdle()
@@ -80,7 +84,7 @@ func TestColdReadsDuringAnOutage(t *testing.T) {
 		harness.Together(4, func(i int) {
 			for k := 0; n.client.Stats().OpenBreakers == 0; k++ {
 				read := []func(string) int{n.version, n.batchVersion}[i%2]
-				assert.Less(t, timed(func() { assert.Equal(t, 1, read(fmt.Sprint(i, "/", k))) }), redisTimeout+slack)
+				assert.Less(t, timed(func() { assert.Equal(t, 1, read(fmt.Sprint(i, "/", k))) }), r.oneTimeout())
 				assert.Equal(t, tier.FromL1, n.item("warm").Source)
 			}
 		})
@@ -88,7 +92,7 @@ func TestColdReadsDuringAnOutage(t *testing.T) {
 			for _, key := range keysLike("open/%d", 20) {
 				n.version(key)
 			}
-		}), redisTimeout, "an open breaker costs no wait")
+		}), r.oneTimeout()/2, "an open breaker costs no wait")
 
 		_, release := r.hold()
 		joined := n.Stats().Coalesced
@@ -100,9 +104,11 @@ func TestColdReadsDuringAnOutage(t *testing.T) {
 
 		time.Sleep(6 * time.Second) // past go-redis's own timeouts
 		end()
-		r.usesL2Within(2*time.Second, n)
+		r.usesL2Again(n)
 		assert.Equal(t, 1, strings.Count(n.log.String(), "node is failing"))
-	})
+	}
+	t.Run("virtual", func(t *testing.T) { eachOutage(t, test) })
+	eachRealOutage(t, test)
 }
 
 func TestWarmKeysDuringAnOutage(t *testing.T) {
@@ -174,12 +180,12 @@ func TestADeadlineHoldsAgainstASilentRedis(t *testing.T) {
 		n.proxy.BlackHole(faultproxy.All)
 		ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 		defer cancel()
-		assert.Less(t, timed(func() {
+		assert.Equal(t, 100*time.Millisecond, timed(func() {
 			_, err := n.Get(ctx, "cold")
 			assert.ErrorIs(t, err, context.DeadlineExceeded)
 			_, err = n.Get(ctx, "warm")
 			assert.NoError(t, err)
-		}), 100*time.Millisecond+slack)
+		}))
 		n.proxy.Apply(faultproxy.All, faultproxy.Close)
 		n.proxy.Cut(faultproxy.All) // or Close would be as patient
 	})
@@ -187,7 +193,7 @@ func TestADeadlineHoldsAgainstASilentRedis(t *testing.T) {
 
 func TestGoroutinesAndMemoryStayBoundedWhileRedisIsFrozen(t *testing.T) {
 	server := redistest.Start(t)
-	n := newRig(t, server, direct, budget(1<<20), cacheWith(func(c *rowConfig) {
+	n := newRig(t, server, direct, timeout(redisTimeout), budget(1<<20), cacheWith(func(c *rowConfig) {
 		c.LoadMany = nil // the rig's remembers every key
 		c.Load = func(_ context.Context, key string) (row, error) { return row{Key: key}, nil }
 	})).node()
@@ -214,24 +220,24 @@ func TestItStartsWhileRedisIsDown(t *testing.T) {
 	eachOutage(t, func(t *testing.T, r *rig, begin, end func()) {
 		begin()
 		var n *node
-		assert.Less(t, timed(func() { n = r.node() }), redisTimeout+slack)
+		assert.Less(t, timed(func() { n = r.node() }), r.oneTimeout())
 		assert.Equal(t, []int{1, 1, 1}, []int{n.version("k"), n.version("k"), r.loadsOf("k")})
 		n.awaitBreakers(1)
 		end()
-		r.usesL2Within(2*time.Second, n)
+		r.usesL2Again(n)
 		r.awaitMessages(r.node(), n)
 	})
 }
 
 func TestItStartsWhileAClusterIsOutOfReach(t *testing.T) {
 	t.Parallel()
-	r, proxy := onCluster(t), faultproxy.New(t)
+	r, proxy := onCluster(t, hasty), faultproxy.New(t)
 	heal := proxy.Stall(faultproxy.All)
 	n := r.node(redisWith(proxy.Route))
-	assert.Less(t, timed(func() { n.batchVersion("k") }), redisTimeout+slack)
+	assert.Less(t, timed(func() { n.batchVersion("k") }), r.oneTimeout())
 	n.awaitBreakers(1)
 	heal()
-	r.usesL2Within(2*time.Second, n)
+	r.usesL2Again(n)
 	n.awaitBreakers(0)
 }
 
@@ -325,8 +331,8 @@ func TestOneSlowReplyLeavesTheBreakerShut(t *testing.T) {
 }
 
 func TestAProcessShortOfCPUDoesNotTurnOnItsSource(t *testing.T) {
-	r := onCluster(t, direct)
-	writer, a, b := r.node(), r.node(), r.node()
+	r := onCluster(t, direct, timeout(redisTimeout))
+	writer, a, b := r.node(patient), r.node(), r.node()
 	keys := keysLike("%d", 1000)
 	_, err := writer.GetMany(ctx, keys)
 	require.NoError(t, err)

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/tiercache/tiercache/internal/keyspace"
 	"github.com/tiercache/tiercache/internal/testkit/harness"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
 	"github.com/tiercache/tiercache/tier"
@@ -30,7 +31,7 @@ const childEnv = "TIERCACHE_TEST_CHILD"
 func runChild() {
 	settings := strings.Fields(os.Getenv(childEnv))
 	prefix, rdb := settings[0], redis.NewUniversalClient(&redis.UniversalOptions{Addrs: settings[1:]})
-	client, err := tier.NewClient(tier.ClientConfig{Redis: rdb, Prefix: prefix})
+	client, err := tier.NewClient(tier.ClientConfig{Redis: rdb, Prefix: prefix, RedisTimeout: calmTimeout})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -130,7 +131,7 @@ func TestWaitersGoOnWhenTheHolderIsKilled(t *testing.T) {
 	killed := time.Now()
 	wait := waiters().Sub(killed)
 	t.Log("waited", wait)
-	assert.Less(t, wait, 1700*time.Millisecond)
+	assert.Less(t, wait, 2*keyspace.LeaseTime)
 	assert.Equal(t, 1, r.loadsOf("k"))
 }
 

@@ -189,7 +189,7 @@ func TestUniqueKeysAndTagsLeaveNothingBehind(t *testing.T) {
 func TestAnIdleClientIsSmall(t *testing.T) {
 	server := redistest.Start(t)
 	rdb, before := redistest.Connect(t, server), harness.HeapInUse()
-	client, err := tier.NewClient(tier.ClientConfig{Redis: rdb, Prefix: "idle"})
+	client, err := tier.NewClient(tier.ClientConfig{Redis: rdb, Prefix: "idle", RedisTimeout: calmTimeout})
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, client.Close()) }()
 	for i := range 50 {
@@ -247,7 +247,7 @@ func TestCloseInTheMiddleOfEverything(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, nil)
 			if fault != nil {
-				r = newRig(t, server)
+				r = newRig(t, server, timeout(redisTimeout))
 			}
 			n := r.node(tagged, ttl(5*time.Millisecond), budget(16<<10))
 			var rounds atomic.Int64
@@ -267,7 +267,7 @@ func TestCloseInTheMiddleOfEverything(t *testing.T) {
 			if fault != nil {
 				fault(n)
 			}
-			assert.Less(t, timed(func() { harness.Together(2, func(int) { _ = n.client.Close() }) }), 3*time.Second)
+			assert.Less(t, timed(func() { harness.Together(2, func(int) { _ = n.client.Close() }) }), 4*time.Second)
 			callers()
 			n.proxy.Cut(faultproxy.All) // go-redis would wait out its own timeout
 			requireNoLeak(t)

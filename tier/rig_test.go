@@ -36,8 +36,10 @@ var ctx = context.Background()
 const (
 	// patience is how long a test waits for what should come promptly.
 	patience = 10 * time.Second
-	// slack is what a stated bound is allowed for the scheduler and the race detector.
-	slack = 200 * time.Millisecond
+
+	// A busy machine must not pass for a silent Redis, so on a real server RedisTimeout is
+	// calmTimeout. A test that has to sit through it takes hastyTimeout.
+	calmTimeout, hastyTimeout = 3 * time.Second, time.Second
 
 	// The defaults that the promises are stated in.
 	redisTimeout = 250 * time.Millisecond
@@ -176,6 +178,21 @@ var tagged = cacheWith(func(c *rowConfig) {
 // patient keeps a reply that a test holds back from counting as a timeout.
 var patient = clientWith(func(c *tier.ClientConfig) { c.RedisTimeout, c.MaxStaleness = patience, 10*patience })
 
+func timeout(d time.Duration) option {
+	return clientWith(func(c *tier.ClientConfig) { c.RedisTimeout = d })
+}
+
+var hasty = timeout(hastyTimeout)
+
+// oneTimeout is what a silent Redis may cost a call: the default RedisTimeout in virtual time,
+// and on a real server anything short of a second hastyTimeout.
+func (r *rig) oneTimeout() time.Duration {
+	if r.virtual() {
+		return redisTimeout + 5*time.Millisecond
+	}
+	return 2 * hastyTimeout
+}
+
 func ttl(d time.Duration) option {
 	return cacheWith(func(c *rowConfig) { c.TTL, c.Jitter = d, tier.Off })
 }
@@ -207,6 +224,11 @@ func subBubble(t *testing.T, name string, test func(*testing.T)) {
 // inMemory returns a rig on a Redis inside the bubble. Each heartbeat costs CPU, so a
 // test keeps to minutes.
 func inMemory(t *testing.T, common ...option) *rig { return newRig(t, memredis.Start(t), common...) }
+
+func (r *rig) virtual() bool {
+	_, ok := r.d.(*memredis.Server)
+	return ok
+}
 
 func (r *rig) memory() *memredis.Server { return r.d.(*memredis.Server) }
 
@@ -246,6 +268,9 @@ func (r *rig) tryNode(options ...option) (n *node, err error) {
 	n = &node{t: r.t, log: &syncBuffer{}, proxy: faultproxy.New(r.t)}
 	clientConfig := tier.ClientConfig{Prefix: r.prefix, Logger: slog.New(slog.NewTextHandler(n.log, nil))}
 	cacheConfig := rowConfig{Name: "row", TTL: time.Hour, Load: r.load, LoadMany: r.loadMany}
+	if !r.virtual() {
+		clientConfig.RedisTimeout = calmTimeout
+	}
 	redisChanges := []func(*redis.UniversalOptions){n.proxy.Route}
 	for _, o := range append(r.common[:len(r.common):len(r.common)], options...) {
 		switch {

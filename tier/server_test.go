@@ -80,7 +80,7 @@ func TestAutoPipeliningBesideTheCache(t *testing.T) {
 	pipelined, err := r.rdb.AutoPipeline()
 	require.NoError(t, err)
 	require.NoError(t, pipelined.Get(ctx, r.node().keyInL2(r)).Err())
-	client, err := tier.NewClient(tier.ClientConfig{Redis: r.rdb, Prefix: r.prefix})
+	client, err := tier.NewClient(tier.ClientConfig{Redis: r.rdb, Prefix: r.prefix, RedisTimeout: calmTimeout})
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, client.Close()) }()
 	r.bump("t/k")

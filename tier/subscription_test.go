@@ -103,7 +103,7 @@ func TestLosingTheHeadEmptiesL1(t *testing.T) {
 func TestItRecoversWhenOnlyTheOldConnectionsAreDead(t *testing.T) {
 	t.Parallel()
 	redistest.OnBoth(t, func(t *testing.T, d redistest.Deployment) {
-		r := newRig(t, d)
+		r := newRig(t, d, hasty)
 		a, b := r.node(), r.node()
 		harness.Together(20, func(i int) { b.batchVersion(fmt.Sprint(i)) })
 		// The application has used its whole pool, too.

@@ -23,7 +23,7 @@ func TestATagReachesEveryCacheAtAFixedCost(t *testing.T) {
 		require.NoError(t, err)
 		n.awaitIdle()
 	}
-	noCaches, err := tier.NewClient(tier.ClientConfig{Redis: r.rdb, Prefix: r.prefix})
+	noCaches, err := tier.NewClient(tier.ClientConfig{Redis: r.rdb, Prefix: r.prefix, RedisTimeout: calmTimeout})
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, noCaches.Close()) }()
 

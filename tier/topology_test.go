@@ -38,7 +38,7 @@ func TestOneShardDownLeavesTheOthersAlone(t *testing.T) {
 			t.Run(name+" "+which, func(t *testing.T) {
 				t.Parallel()
 				cluster := redistest.StartCluster(t, 0)
-				r := newRig(t, cluster, direct)
+				r := newRig(t, cluster, direct, hasty)
 				writer, a, b := r.node(), r.node(), r.node()
 				keys := keysLike("%d", 150)
 				_, err := writer.GetMany(ctx, keys)
@@ -58,9 +58,9 @@ func TestOneShardDownLeavesTheOthersAlone(t *testing.T) {
 				})
 				stuck := async(t, func() bool { harness.Together(len(keys), func(i int) { writer.version("new" + keys[i]) }); return true })
 				for _, key := range alive {
-					assert.Less(t, timed(func() { assert.Equal(t, tier.FromL2, b.item(key).Source) }), redisTimeout)
+					assert.Less(t, timed(func() { assert.Equal(t, tier.FromL2, b.item(key).Source) }), hastyTimeout)
 				}
-				assert.Less(t, batch(), redisTimeout+slack)
+				assert.Less(t, batch(), r.oneTimeout())
 				stuck()
 				for _, key := range keys {
 					assert.Equal(t, slices.Contains(alive, key), r.loadsOf(key) == 1, "only unreachable keys go to the loader")
@@ -85,7 +85,7 @@ func TestOneShardDownLeavesTheOthersAlone(t *testing.T) {
 func TestAShardThatIsKnownToBeDown(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t, 0, "cluster-node-timeout 1000")
-	r := newRig(t, cluster, direct)
+	r := newRig(t, cluster, direct, hasty)
 	n, key, alive := r.node(), r.keyOn(cluster, false), r.keyOn(cluster, true)
 	dead, witness := cluster.Owner(r.redisKey(key)), cluster.Owner(r.headKey())
 	n.version(key)
@@ -100,7 +100,7 @@ func TestAShardThatIsKnownToBeDown(t *testing.T) {
 	late.version(alive)
 	assert.True(t, r.inL2(alive))
 	within(t, patience, "its breaker", func() bool {
-		assert.Less(t, timed(func() { late.batchVersion(key) }), redisTimeout+slack)
+		assert.Less(t, timed(func() { late.batchVersion(key) }), r.oneTimeout())
 		_ = late.Publish(ctx, key)
 		return late.client.Stats().OpenBreakers > 0
 	})
@@ -126,7 +126,7 @@ func TestAShardThatIsKnownToBeDown(t *testing.T) {
 // undoPublishes has a crash undo acknowledged invalidations, whose publishers are gone by
 // then. loseWrites begins the loss, and crash returns once Redis serves again.
 func undoPublishes(t *testing.T, r *rig, keys []string, loseWrites, crash func()) {
-	r.common = append(r.common, direct, noLag)
+	r.common = append(r.common, direct, noLag, hasty)
 	exiting, warm, cold, untouched := r.node(), r.node(), r.node(), keysLike("untouched%d", 100)
 	warm.warm(keys)
 	warm.warm(untouched)
@@ -225,7 +225,7 @@ func TestARestartFromASnapshotDoesNotUndoAPublish(t *testing.T) {
 
 func TestReshardingUnderLoad(t *testing.T) {
 	cluster := redistest.StartCluster(t, 0)
-	r := newRig(t, cluster, direct, budget(1<<10), clientWith(func(c *tier.ClientConfig) { c.RedisTimeout = 2 * time.Second }))
+	r := newRig(t, cluster, direct, budget(1<<10))
 	nodes, keys := r.nodes(3), keysLike(l2.HashTag("user:1", "%d"), 60)
 	var stop atomic.Bool
 	var batches atomic.Int64

@@ -51,7 +51,7 @@ func newShop(t *testing.T, d redistest.Deployment) *shop {
 	s := &shop{t: t, prefix: redistest.Prefix()}
 	s.flags = []string{"--redis", "redis://" + d.Options().Addrs[0], "--prefix", s.prefix}
 	var err error
-	s.client, err = tier.NewClient(tier.ClientConfig{Redis: redistest.Connect(t, d), Prefix: s.prefix})
+	s.client, err = tier.NewClient(tier.ClientConfig{Redis: redistest.Connect(t, d), Prefix: s.prefix, RedisTimeout: 3 * time.Second})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, s.client.Close()) })
 	s.cache, err = tier.New(s.client, tier.Config[string, []string]{

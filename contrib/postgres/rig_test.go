@@ -120,7 +120,7 @@ func (r *rig) stock(count int) { r.exec(`insert into products select generate_se
 func (r *rig) watch() { r.exec(`select tiercache_watch('products', $1, 'product', 'id')`, r.prefix) }
 
 func (r *rig) client(changes ...func(*redis.UniversalOptions)) *tier.Client {
-	client, err := tier.NewClient(tier.ClientConfig{Redis: redistest.Connect(r.t, r.redis, changes...), Prefix: r.prefix})
+	client, err := tier.NewClient(tier.ClientConfig{Redis: redistest.Connect(r.t, r.redis, changes...), Prefix: r.prefix, RedisTimeout: 3 * time.Second})
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { _ = client.Close() })
 	return client

@@ -45,7 +45,7 @@ func Example() {
 }
 
 func newCache(t testing.TB, prefix string) (*tier.Client, *tier.Cache[string, *structpb.Struct]) {
-	client, err := tier.NewClient(tier.ClientConfig{Redis: redistest.Connect(t, redistest.SharedServer()), Prefix: prefix})
+	client, err := tier.NewClient(tier.ClientConfig{Redis: redistest.Connect(t, redistest.SharedServer()), Prefix: prefix, RedisTimeout: 3 * time.Second})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, client.Close()) })
 	cache, err := tier.New(client, tier.Config[string, *structpb.Struct]{Name: "c", TTL: time.Hour, Load: settings, Codec: tierproto.Codec})

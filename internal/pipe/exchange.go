@@ -27,8 +27,9 @@ type command struct {
 	first, last, count int
 }
 
-// run sends ops to the node, and leaves their results first in x.results.
-func (x *exchange) run(ctx context.Context, ops []*Op) {
+// run sends ops to the node, and leaves their results first in x.results. It returns an
+// error if the node gave no reply.
+func (x *exchange) run(ctx context.Context, ops []*Op) (silence error) {
 	n := x.node
 	if n.sampleKey.Load() == nil {
 		n.serves(ops[0].Key)
@@ -51,7 +52,7 @@ func (x *exchange) run(ctx context.Context, ops []*Op) {
 	failure := x.judge()
 	if failure < 0 {
 		n.answered(probe != nil)
-		return
+		return nil
 	}
 	err := x.results[failure].Err
 	if ctx.Err() == nil { // or else the watchdog has counted it
@@ -62,6 +63,10 @@ func (x *exchange) run(ctx context.Context, ops []*Op) {
 			x.results[i] = Result{Err: err}
 		}
 	}
+	if refused(err) {
+		return nil
+	}
+	return err
 }
 
 // judge notes the refusals, and returns the index of a result that shows the node
@@ -114,7 +119,7 @@ func (x *exchange) mend(ctx context.Context) {
 func (x *exchange) mendable(c command, err error) bool {
 	clustered := x.node.pipe.cluster != nil && x.ops[c.first].Key != ""
 	if !refused(err) {
-		return clustered // a cluster's node clients do not retry on a broken connection
+		return clustered && !x.node.redirects() // a cluster's node clients do not retry on a broken connection
 	}
 	_, ask := redis.IsAskError(err)
 	return redis.HasErrorPrefix(err, "NOSCRIPT") || c.count > 1 && matches(crossSlot, err) ||

@@ -112,12 +112,17 @@ func (l *lane) wakeLocked() {
 	}
 }
 
-// end ends s's exchange. It reports whether the ops are still s's to settle.
-func (l *lane) end(s *sender) bool {
+// end ends s's exchange. It reports whether the ops are still s's to settle. An exchange that
+// got no reply takes the queue with it, which has waited as long, and would wait as long again.
+func (l *lane) end(s *sender, silence error) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if s.dismissed {
 		return false
+	}
+	if silence != nil {
+		fail(l.queue, silence)
+		l.queue = nil
 	}
 	if trip := time.Since(s.began); l.trip == 0 || trip < l.trip {
 		l.trip = trip

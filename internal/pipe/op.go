@@ -76,6 +76,12 @@ func (o *Op) finish(r Result) {
 	}
 }
 
+func fail(ops []*Op, err error) {
+	for _, o := range ops {
+		o.finish(Result{Err: err})
+	}
+}
+
 // size is roughly what the op puts on the wire, both ways.
 func (o *Op) size() int {
 	switch o.transfer {

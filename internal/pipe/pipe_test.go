@@ -348,6 +348,21 @@ func TestATransferIsNotSilenceWhileTheNodeAnswers(t *testing.T) {
 	assert.Less(t, time.Since(frozen), 4*timeout, "three large values may take longer than that")
 }
 
+func TestWhatQueuesBehindAnExchangeWithNoReplyDoesNotWaitAgain(t *testing.T) {
+	server, proxy := redistest.Start(t), faultproxy.New(t)
+	f := open(t, redistest.Connect(t, server, proxy.Route, func(o *redis.UniversalOptions) { o.MaxRetries = -1 }), patience)
+	held, release := proxy.Hold(faultproxy.ReplyTo("first"))
+	defer release()
+	f.Send(pipe.NewCall(), pipe.ReadLane, []pipe.Op{{Kind: pipe.Get, Key: "first"}})
+	<-held
+	call, queued := pipe.NewCall(), []pipe.Op{{Kind: pipe.Get, Key: "second"}}
+	f.Send(call, pipe.ReadLane, queued)
+	proxy.Cut(faultproxy.All)
+	require.NoError(t, call.Wait(ctx))
+	assert.Error(t, queued[0].Err)
+	assert.NoError(t, f.get("third", 0).Err)
+}
+
 func TestACrowdIsServedByTwoExchangesAtOnce(t *testing.T) {
 	server, proxy := redistest.Start(t), faultproxy.New(t)
 	f := open(t, redistest.Connect(t, server, proxy.Route), patience)

@@ -65,8 +65,7 @@ func (l *lane) run(s *sender) {
 			if ops[0].call != ops[len(ops)-1].call {
 				alone = 0
 			}
-			x.run(s.ctx, ops)
-			mine := l.end(s)
+			mine := l.end(s, x.run(s.ctx, ops))
 			for i := 0; mine && i < len(ops); i++ {
 				l.settle(x.ops[i], x.results[i])
 			}
@@ -121,11 +120,8 @@ func (l *lane) dismissLocked(s *sender, err error) {
 	close(s.wake)
 	s.watchdog.Stop()
 	s.onClose()
-	for _, ops := range [...][]*Op{s.inFlight, l.queue} {
-		for _, o := range ops {
-			o.finish(Result{Err: err})
-		}
-	}
+	fail(s.inFlight, err)
+	fail(l.queue, err)
 	s.dismissed, l.queue = true, nil
 	l.senders = slices.DeleteFunc(l.senders, func(other *sender) bool { return other == s })
 	if len(l.senders) == 0 {

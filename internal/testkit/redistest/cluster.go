@@ -4,11 +4,14 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
+
+	"github.com/tiercache/tiercache/internal/pipe"
 )
 
 const shards, slotCount = 3, 16384
@@ -129,10 +132,22 @@ func (c *Cluster) MoveSlot(key string, midway func()) {
 		from.Do(migrate...)
 		midway()
 	}
+	// A new owner that has not heard of the old one's last epoch can lose the slot to a late
+	// ping. The two would then redirect to each other for good.
+	await(c.t, "the new owner to outrank the old", func() bool {
+		to.Do("cluster", "bumpepoch")
+		return to.epoch() > from.epoch()
+	})
 	to.Do("cluster", "setslot", slot, "node", toID)
 	for _, node := range all {
 		node.Do("cluster", "setslot", slot, "node", toID)
 	}
+}
+
+func (s *Server) epoch() int {
+	epoch, err := strconv.Atoi(pipe.InfoField(s.Admin.ClusterInfo(context.Background()).Val(), "cluster_my_epoch"))
+	require.NoError(s.t, err)
+	return epoch
 }
 
 // HandOver makes a primary and its replica change places, with no loss of writes. It
