@@ -10,10 +10,9 @@ import (
 // refresh starts flights for the answered requests whose entries call for it. They run in
 // the background, unless the loader is GetOrLoad's.
 func (r *read[K, V]) refresh(requests []Request[K, V]) {
-	wanted := func(q Request[K, V]) bool { return q.Entry != nil && q.verdict != entry.Fresh }
 	count := 0
 	for i := range requests {
-		if wanted(requests[i]) {
+		if requests[i].wantsRefresh() {
 			count++
 		}
 	}
@@ -26,7 +25,7 @@ func (r *read[K, V]) refresh(requests []Request[K, V]) {
 	var started []*flight[K, V]
 	for i := range requests {
 		switch q := &requests[i]; {
-		case !wanted(*q) || !r.refreshableLocked(&q.Address, q.Entry):
+		case !q.wantsRefresh() || !r.refreshableLocked(&q.Address, q.Entry):
 		case q.verdict != entry.Doubtful:
 			started = append(started, r.startRefreshLocked(&q.Address, q.Entry, q.verdict, o, now))
 		case r.Load == nil:
@@ -47,6 +46,8 @@ func (r *read[K, V]) refresh(requests []Request[K, V]) {
 		}
 	}
 }
+
+func (q *Request[K, V]) wantsRefresh() bool { return q.Entry != nil && q.verdict != entry.Fresh }
 
 func (t *Table[K, V]) refreshableLocked(a *entry.Address[K], e *entry.Entry[K, V]) bool {
 	return t.drained == nil && t.flights[a.Name] == nil && t.L1.Find(a.Key, a.Name) == e

@@ -186,16 +186,31 @@ func TestProtobuf(t *testing.T) {
 
 func TestNoCallerCanChangeAnothersNumbers(t *testing.T) {
 	type row struct {
+		Price  decimal.Decimal
 		Amount pgtype.Numeric
 		Memory resource.Quantity
 		Flag   mo.Option[*bool]
 	}
 	build := func() row {
-		return row{pgtype.Numeric{Int: big.NewInt(5), Valid: true}, resource.MustParse("123456789012345678901234567890"), mo.Some(new(false))}
+		return row{decimal.New(5, 0), pgtype.Numeric{Int: big.NewInt(5), Valid: true}, resource.MustParse("123456789012345678901234567890"), mo.Some(new(false))}
 	}
 	onEveryPath(t, nil, []row{build()}, func(_, got row) {
 		assert.Equal(t, build(), got)
 		got.Amount.Int.Bits()[0]++
+		// Callers share a Decimal's digits, so none of its methods may reach them.
+		got.Price.BigInt().Bits()[0]++
+		got.Price.Coefficient().Bits()[0]++
+		got.Price.Rat().Num().Bits()[0]++
+		data, err := decimal.New(7, 0).MarshalBinary()
+		require.NoError(t, err)
+		for _, overwrite := range []func(*decimal.Decimal) error{
+			func(d *decimal.Decimal) error { return d.UnmarshalBinary(data) },
+			func(d *decimal.Decimal) error { return d.UnmarshalText([]byte("7")) },
+			func(d *decimal.Decimal) error { return d.UnmarshalJSON([]byte("7")) },
+			func(d *decimal.Decimal) error { return d.Scan("7") },
+		} {
+			require.NoError(t, overwrite(new(got.Price)))
+		}
 		got.Memory.AsDec().UnscaledBig().Bits()[0]++
 		*got.Flag.MustGet() = true
 	})

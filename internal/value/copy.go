@@ -1,7 +1,6 @@
 package value
 
 import (
-	"math/big"
 	"reflect"
 	"unsafe"
 )
@@ -24,7 +23,6 @@ type copier struct {
 type reference struct {
 	offset   uintptr
 	kind     reflect.Kind
-	isBigInt bool
 	elem     *copier
 	cloneMap func(m unsafe.Pointer, elem *copier) unsafe.Pointer
 }
@@ -71,17 +69,6 @@ func (r *reference) target(p unsafe.Pointer) (data unsafe.Pointer, n int) {
 	return data, 1
 }
 
-// smallInt returns the *big.Int at p, if r is one and it has one digit, as nearly every decimal's has.
-func (r *reference) smallInt(p unsafe.Pointer) *big.Int {
-	if !r.isBigInt {
-		return nil
-	}
-	if x := *(**big.Int)(p); x != nil && len(x.Bits()) == 1 {
-		return x
-	}
-	return nil
-}
-
 // detach replaces each reference in the value at p with a copy of what it refers to.
 func (c *copier) detach(p unsafe.Pointer) {
 	var a arena
@@ -97,11 +84,6 @@ func (c *copier) measure(a *arena, p unsafe.Pointer) {
 			continue
 		}
 		elem := ref.elem
-		if x := ref.smallInt(unsafe.Add(p, ref.offset)); x != nil {
-			a[elem.slab].bytes += elem.size
-			a[scalarSlab].bytes += 8
-			continue
-		}
 		data, n := ref.target(unsafe.Add(p, ref.offset))
 		if bytes := elem.slabBytes(n); bytes > 0 {
 			a[elem.slab].bytes += bytes
@@ -124,15 +106,6 @@ func (c *copier) fill(a *arena, p unsafe.Pointer) {
 				*m = ref.cloneMap(*m, ref.elem)
 			}
 		default:
-			if x := ref.smallInt(at); x != nil {
-				clone, digit := (*big.Int)(ref.elem.take(a, ref.elem.size)), (*[1]big.Word)(ref.elem.refs[0].elem.take(a, 8))
-				digit[0] = x.Bits()[0]
-				if clone.SetBits(digit[:]); x.Sign() < 0 {
-					clone.Neg(clone)
-				}
-				*(**big.Int)(at) = clone
-				continue
-			}
 			data, n := ref.target(at)
 			if ref.kind == reflect.Slice {
 				(*sliceHeader)(at).cap = n
@@ -204,6 +177,12 @@ func (c *copier) thaw(p unsafe.Pointer) {
 	}
 }
 
+// isDecimal reports whether p is shopspring's Decimal, which is immutable by its own account,
+// and is passed by value everywhere. It is not Flat, since == does not compare its digits.
+func (p *plan) isDecimal() bool {
+	return p.t.PkgPath() == "github.com/shopspring/decimal" && p.t.Name() == "Decimal" && p.form == byKind && !p.frozen()
+}
+
 type copierBuilder struct {
 	copiers map[*plan]*copier // also unfinished ones, which recursive types need
 	slabs   map[string]int    // by layout
@@ -244,7 +223,7 @@ func (b copierBuilder) slab(layout string) int {
 // collect adds to c the references and frozen parts of a value that lies at offset.
 func (b copierBuilder) collect(c *copier, p *plan, offset uintptr) {
 	switch kind := p.t.Kind(); {
-	case Flat(p.t) || p.form == omitted:
+	case Flat(p.t) || p.form == omitted || p.isDecimal():
 	case p.frozen():
 		c.frozen = append(c.frozen, frozenPart{offset, p.freezer})
 	case kind == reflect.Struct:
@@ -259,10 +238,8 @@ func (b copierBuilder) collect(c *copier, p *plan, offset uintptr) {
 		c.refs = append(c.refs, reference{offset: offset, kind: kind})
 	case kind == reflect.Map:
 		elem := p.parts[1].plan
-		c.refs = append(c.refs, reference{offset, kind, false, b.copier(elem), mapCloner(p.t, elem)})
+		c.refs = append(c.refs, reference{offset, kind, b.copier(elem), mapCloner(p.t, elem)})
 	default:
-		elem := b.copier(p.parts[0].plan)
-		isBigInt := p.t == reflect.TypeFor[*big.Int]() && elem.slab != noSlab && len(elem.refs) == 1
-		c.refs, c.usesArena = append(c.refs, reference{offset, kind, isBigInt, elem, nil}), true
+		c.refs, c.usesArena = append(c.refs, reference{offset, kind, b.copier(p.parts[0].plan), nil}), true
 	}
 }

@@ -79,6 +79,9 @@ func Examine[V any](o Options) (*Type[V], error) {
 		t.whole = newFreezer(rt, t.unmarshal)
 		t.copier, t.thaws = &copier{frozen: []frozenPart{{0, t.whole}}}, true
 	}
+	if t.copier != nil && len(t.copier.refs)+len(t.copier.frozen) == 0 {
+		t.copier = nil
+	}
 	return t, nil
 }
 
