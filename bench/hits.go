@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -35,6 +36,7 @@ type l1Hits[K comparable, V any] struct {
 	key       func(library string, i int) K // a key of its own memory at each call
 	spell     func(K) string
 	row       func(string) V
+	clone     func(V) V // nil if callers share the value
 	oneCaller bool
 	loading   bool // a load runs throughout
 }
@@ -43,9 +45,9 @@ func sharedHits[K comparable](key func(string, int) K, spell func(K) string) l1H
 	return l1Hits[K, product]{libraries: []string{tiercacheShared, otterOnly}, keys: l1Keys, key: key, spell: spell, row: newProduct}
 }
 
-func copiedHits[V any](row func(string) V) l1Hits[string, V] {
+func copiedHits[V any](row func(string) V, clone func(V) V) l1Hits[string, V] {
 	copying := []string{tiercache, rueidisAside, goRedisCache, goRedisCSC}
-	return l1Hits[string, V]{libraries: copying, keys: l1Keys / 4, key: stringKey, spell: asIs, row: row}
+	return l1Hits[string, V]{libraries: copying, keys: l1Keys / 4, key: stringKey, spell: asIs, row: row, clone: clone}
 }
 
 func l1Scenarios(d deployment) []scenario {
@@ -70,10 +72,10 @@ func l1Scenarios(d deployment) []scenario {
 		{"SharedHit/one-hot-key", hot.on(d)},
 		{"SharedHit/one-caller", alone.on(d)},
 		{"SharedHit/while-loads-run", loading.on(d)},
-		{"CopiedHit/product", copiedHits(newProduct).on(d)},
-		{"CopiedHit/order", copiedHits(newOrder).on(d)},
-		{"CopiedHit/account", copiedHits(newAccount).on(d)},
-		{"CopiedHit/article", copiedHits(newArticle).on(d)},
+		{"CopiedHit/product", copiedHits(newProduct, cloneProduct).on(d)},
+		{"CopiedHit/order", copiedHits(newOrder, cloneOrder).on(d)},
+		{"CopiedHit/account", copiedHits(newAccount, cloneAccount).on(d)},
+		{"CopiedHit/article", copiedHits(newArticle, cloneArticle).on(d)},
 		{"L1Batch/100", func(t *trial) { l1Batches(t, d, 100) }},
 		{"L1Batch/1000", func(t *trial) { l1Batches(t, d, 1000) }},
 	}
@@ -85,27 +87,8 @@ func (h l1Hits[K, V]) on(d deployment) func(*trial) {
 		indexes, finished := zipf(1.01, h.keys, length), make(chan struct{})
 		defer close(finished)
 		var contenders []contender
-		for _, library := range h.libraries {
-			var warmed atomic.Bool
-			loading := make(chan struct{}, 1)
-			cache := open(t, library, setup[K, V]{redis: d, entries: 20 * l1Keys, spell: h.spell, row: h.row, onLoad: func(int) {
-				if warmed.Load() {
-					expectThat(h.loading, library+" has missed")
-					loading <- struct{}{}
-					<-finished
-				}
-			}})
-			keys := make([]K, h.keys)
-			for i := range keys {
-				keys[i] = h.key(library, i)
-			}
-			warm(cache, keys)
-			warm(cache, keys) // some keep only what they have read from Redis
-			warmed.Store(true)
-			if h.loading {
-				go func() { _, _ = cache.get(ctx, h.key(library, h.keys)) }() // it ends with the cache
-				<-loading
-			}
+		for _, library := range append(slices.Clip(h.libraries), bareMap) {
+			cache := h.open(t, d, library, finished)
 			// As in a service, a key that is looked up is at hand, and is equal to the stored
 			// one rather than the same.
 			requests := make([]K, length)
@@ -123,6 +106,35 @@ func (h l1Hits[K, V]) on(d deployment) func(*trial) {
 		}
 		t.race(callers, 1024, append(contenders, contender{"floor-clock", func(context.Context, int) { time.Since(start) }}))
 	}
+}
+
+// open returns a cache that holds every key. A load that it starts ends with finished.
+func (h l1Hits[K, V]) open(t *trial, d deployment, library string, finished <-chan struct{}) instance[K, V] {
+	var warmed atomic.Bool
+	loading := make(chan struct{}, 1)
+	s := setup[K, V]{redis: d, entries: 20 * l1Keys, spell: h.spell, row: h.row, onLoad: func(int) {
+		if warmed.Load() {
+			expectThat(h.loading, library+" has missed")
+			loading <- struct{}{}
+			<-finished
+		}
+	}}
+	keys := make([]K, h.keys)
+	for i := range keys {
+		keys[i] = h.key(library, i)
+	}
+	if library == bareMap {
+		return openMap(s, keys, h.clone)
+	}
+	cache := open(t, library, s)
+	warm(cache, keys)
+	warm(cache, keys) // some keep only what they have read from Redis
+	warmed.Store(true)
+	if h.loading {
+		go func() { _, _ = cache.get(ctx, h.key(library, h.keys)) }() // it ends with the cache
+		<-loading
+	}
+	return cache
 }
 
 func l1Batches(t *trial, d deployment, size int) {

@@ -26,12 +26,11 @@ const (
 	goRedisCSC      = "go-redis-csc"          // go-redis's built-in client-side cache
 	autopipelined   = "go-redis-autopipeline" // GET and decode, batched by go-redis
 	otterOnly       = "otter"                 // in-process only
-	bareRedis       = "floor-GET"             // GET and decode, with no cache in the process
-	handedOff       = "floor-handed-off"      // the same on another goroutine, the least it takes to leave on time
 )
 
 var libraries = []string{
-	tiercache, tiercacheShared, tiercacheNoLag, rueidisAside, goRedisCache, sturdy, goRedisCSC, autopipelined, otterOnly, bareRedis, handedOff,
+	tiercache, tiercacheShared, tiercacheNoLag, rueidisAside, goRedisCache, sturdy, goRedisCSC, autopipelined, otterOnly,
+	bareRedis, handedOff, bareMap, bareTiers,
 }
 
 const (
@@ -113,6 +112,8 @@ func open[K comparable, V any](t *trial, library string, s setup[K, V]) instance
 		}))
 	case autopipelined:
 		return openGoRedis(s, got(s.connect(t).AutoPipeline()))
+	case bareTiers:
+		return openTiers(t, s)
 	case handedOff:
 		return handOff(t, openGoRedis(s, s.connect(t)))
 	default:

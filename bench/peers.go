@@ -138,9 +138,14 @@ func (r redisStorage) SetBatch(ctx context.Context, records map[string][]byte) {
 	_, _ = pipe.Exec(ctx) // the interface has no way to report it
 }
 
-func openOtter[K comparable, V any](t *trial, s setup[K, V]) instance[K, V] {
-	cache := otter.Must(&otter.Options[K, V]{MaximumSize: s.entries, ExpiryCalculator: otter.ExpiryWriting[K, V](ttl)})
+func newOtter[K comparable, V any](t *trial, entries int) *otter.Cache[K, V] {
+	cache := otter.Must(&otter.Options[K, V]{MaximumSize: entries, ExpiryCalculator: otter.ExpiryWriting[K, V](ttl)})
 	t.Cleanup(func() { cache.StopAllGoroutines() })
+	return cache
+}
+
+func openOtter[K comparable, V any](t *trial, s setup[K, V]) instance[K, V] {
+	cache := newOtter[K, V](t, s.entries)
 	var load otter.Loader[K, V] = otter.LoaderFunc[K, V](func(_ context.Context, key K) (V, error) {
 		return s.load(s.spell(key)), nil
 	})
@@ -172,19 +177,4 @@ func openGoRedis[K comparable, V any](s setup[K, V], rdb redis.UniversalClient) 
 			return len(rows), nil
 		},
 	}
-}
-
-// handOff serves reads, one at a time, on a goroutine of their own.
-func handOff[K comparable, V any](t *trial, cache instance[K, V]) instance[K, V] {
-	keys, rows := make(chan K, 1), make(chan V, 1)
-	t.Cleanup(func() { close(keys) })
-	go func() {
-		for key := range keys {
-			rows <- got(cache.get(ctx, key))
-		}
-	}()
-	return instance[K, V]{get: func(_ context.Context, key K) (V, error) {
-		keys <- key
-		return <-rows, nil
-	}}
 }

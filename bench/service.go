@@ -55,6 +55,7 @@ func newServices(t *trial, d deployment, trace []int32, libraries ...string) (se
 		s := &service{library: library, trace: trace, keys: stringKeys(library, int(slices.Max(trace))+1)}
 		common := products(d, entriesFor(t, d, library))
 		common.link, common.loadTime, common.onLoad = l, 2*time.Millisecond, func(keys int) { s.loads.Add(int64(keys)) }
+		t.tiers = nil
 		for range 4 {
 			s.instances = append(s.instances, open(t, library, common))
 		}
@@ -97,7 +98,7 @@ func serviceScenarios(d deployment) []scenario {
 	return []scenario{
 		{"Service/256-callers", func(t *trial) {
 			// Parts of a trace differ too much for turns of a fixed time.
-			services := newServices(t, d, trace(), tiercache, rueidisAside)
+			services := newServices(t, d, trace(), tiercache, rueidisAside, bareTiers)
 			for range *rounds {
 				for _, s := range services {
 					runtime.GC()
@@ -107,7 +108,9 @@ func serviceScenarios(d deployment) []scenario {
 				}
 			}
 		}},
-		{"Service/50k-a-second", func(t *trial) { serviceLatency(t, newServices(t, d, trace(), tiercache, rueidisAside), 50_000) }},
+		{"Service/50k-a-second", func(t *trial) {
+			serviceLatency(t, newServices(t, d, trace(), tiercache, rueidisAside, bareTiers), 50_000)
+		}},
 		{"Service/source-loads", func(t *trial) { sourceLoads(t, newServices(t, d, trace(), tiercache, tiercacheNoLag, rueidisAside)) }},
 	}
 }

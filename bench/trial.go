@@ -19,6 +19,7 @@ type trial struct {
 	name   string
 	mu     sync.Mutex // guards series
 	series []*series
+	tiers  []any // the L1s of bareTiers
 }
 
 // A series is the samples of one figure for one library.
