@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"runtime"
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -97,14 +98,22 @@ func hitRatios(t *trial, trace []int32, budget int64) {
 		runtime.KeepAlive(trace) // or its last replay would seem to take less
 		return 100 - 100*float64(cache.loads.Load())/float64(len(trace)), heap
 	}
-	hits, heap := replay(func() *local[value] { l, _ := localTiercache[value](t, budget); return l })
+	var ours *local[value]
+	var client *tier.Client
+	hits, heap := replay(func() *local[value] { ours, client = localTiercache[value](t, budget); return ours })
+	held := ours.loads.Load() - int64(client.Stats().L1Evictions)
+	t.report(tiercache, float64(held), "entries")
 	t.report(tiercache, hits, "%-hits")
 	t.report(tiercache, float64(heap>>10), "KiB")
 
 	withOtter := func(entries int) (float64, int64) {
 		return replay(func() *local[value] { return localOtter[value](t, entries) })
 	}
-	hits, heap = withOtter(fit(heap, int(heap/240), func(entries int) int64 { _, heap := withOtter(entries); return heap }))
+	hits, _ = withOtter(int(held))
+	t.report("floor-otter-with-as-many-entries", hits, "%-hits")
+	entries := fit(heap, int(heap/240), func(entries int) int64 { _, heap := withOtter(entries); return heap })
+	hits, heap = withOtter(entries)
+	t.report(otterOnly, float64(entries), "entries")
 	t.report(otterOnly, hits, "%-hits")
 	t.report(otterOnly, float64(heap>>10), "KiB")
 }
@@ -141,15 +150,17 @@ func fullCache[V any](t *trial) {
 }
 
 // growth reports the longest of the reads, of 100 keys each, that fill a cache. That
-// includes what the garbage collector adds, as otter's figure does.
+// includes what the garbage collector adds, as otter's figure does. A second fill collects
+// only between reads, which leaves the cache's own share.
 func growth(t *trial, entries int64) {
-	fill := func(library string, read func(keys []int64)) {
+	fill := func(library string, read func(keys []int64), between func(filled int64)) {
 		var longest time.Duration
 		keys := make([]int64, 100)
 		for first := int64(0); first < entries; first += int64(len(keys)) {
 			for i := range keys {
 				keys[i] = first + int64(i)
 			}
+			between(first)
 			start := time.Now()
 			read(keys)
 			longest = max(longest, time.Since(start))
@@ -164,19 +175,32 @@ func growth(t *trial, entries int64) {
 		}
 		return values, nil
 	}}))
-	fill(tiercache, func(keys []int64) { got(cache.GetMany(ctx, keys)) })
-	t.report(tiercache, float64((harness.HeapInUse()-before)>>20), "MiB-full")
-	must(cache.Clear(ctx))
-	for client.Stats().L1Bytes > 0 {
-		time.Sleep(10 * time.Millisecond)
+	read := func(keys []int64) { got(cache.GetMany(ctx, keys)) }
+	empty := func() {
+		must(cache.Clear(ctx))
+		for client.Stats().L1Bytes > 0 {
+			time.Sleep(10 * time.Millisecond)
+		}
+		time.Sleep(time.Second) // ristretto is closed last
 	}
-	time.Sleep(time.Second) // ristretto is closed last
+	fill(tiercache, read, func(int64) {})
+	t.report(tiercache, float64((harness.HeapInUse()-before)>>20), "MiB-full")
+	empty()
 	t.report(tiercache, float64((harness.HeapInUse()-before)>>20), "MiB-cleared")
+
+	percent := debug.SetGCPercent(-1)
+	fill("tiercache-collected-between-reads", read, func(filled int64) {
+		if filled%(entries/5) == 0 {
+			runtime.GC()
+		}
+	})
+	debug.SetGCPercent(percent)
+	empty()
 
 	peer := localOtter[int64](t, int(entries))
 	fill(otterOnly, func(keys []int64) {
 		for _, key := range keys {
 			peer.get(key)
 		}
-	})
+	}, func(int64) {})
 }

@@ -54,6 +54,7 @@ func publishLatency(t *trial, d deployment) {
 			}
 			latencies[i] = time.Since(start)
 		}
+		t.report(tiercache, float64(percentile(latencies, 0.5)), "p50-ns")
 		t.report(tiercache, float64(percentile(latencies, 0.99)), "p99-ns")
 	}
 }

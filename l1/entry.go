@@ -9,10 +9,7 @@ import (
 	"github.com/tiercache/tiercache/internal/value"
 )
 
-const (
-	shortKey    = 24
-	bucketBytes = 24 // an entry's share of the two indexes
-)
+const bucketBytes = 24 // an entry's share of the two indexes
 
 // Entry is a key and its value. Value is set before Put, and not assigned after it.
 // What a hit reads comes first, to touch few cache lines.
@@ -45,21 +42,33 @@ type ties struct {
 // NewEntry returns an entry with a zero Value. The entry keeps key, whose strings must
 // belong to nobody else.
 func NewEntry[K comparable, T any](key K) *Entry[K, T] {
-	if reflect.TypeFor[K]().Kind() == reflect.String && len(*(*string)(unsafe.Pointer(&key))) <= shortKey {
-		// One allocation for both spares a hit a trip to memory.
-		both := new(struct {
-			text  [shortKey]byte
-			entry Entry[K, T]
-		})
-		text := (*string)(unsafe.Pointer(&key))
-		*text = unsafe.String(&both.text[0], copy(both.text[:], *text))
-		both.entry.key = key
-		both.entry.Weigh(value.Allocated(int(unsafe.Sizeof(*both))) + bucketBytes)
-		return &both.entry
+	if reflect.TypeFor[K]().Kind() == reflect.String {
+		switch length := len(*(*string)(unsafe.Pointer(&key))); {
+		case length <= 24:
+			return withText[K, T, [24]byte](key)
+		case length <= 56:
+			return withText[K, T, [56]byte](key)
+		case length <= 104:
+			return withText[K, T, [104]byte](key)
+		}
 	}
 	e := &Entry[K, T]{key: key}
 	e.Weigh(value.Allocated(int(unsafe.Sizeof(*e))) + value.Referenced(&e.key) + bucketBytes)
 	return e
+}
+
+// withText gives an entry and its key, a string that fits the array A, one allocation. That
+// spares a hit a trip to memory.
+func withText[K comparable, T, A any](key K) *Entry[K, T] {
+	both := new(struct {
+		text  A
+		entry Entry[K, T]
+	})
+	text, room := (*string)(unsafe.Pointer(&key)), (*byte)(unsafe.Pointer(&both.text))
+	*text = unsafe.String(room, copy(unsafe.Slice(room, unsafe.Sizeof(both.text)), *text))
+	both.entry.key = key
+	both.entry.Weigh(value.Allocated(int(unsafe.Sizeof(*both))) + bucketBytes)
+	return &both.entry
 }
 
 // Weigh adds to the heap bytes that Value refers to. Call it before Put.

@@ -47,12 +47,14 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (value V, err error) {
 	if scope.Applies(ctx) {
 		return c.readValue(ctx, flight.Call[V]{}, key, nil, entry.Absent)
 	}
-	at := entry.Moment{Proof: c.trust.Proof(), Now: c.trust.Now()}
-	e := c.l1.Get(key)
-	if e != nil && c.shares && !e.Value.NotFound && e.Value.Quiet(c.trust, at) {
-		value = *e.Value.Stored.Shared()
+	proof, e := c.trust.Proof(), c.l1.Get(key)
+	if e == nil {
+		return c.readValue(ctx, flight.Call[V]{}, key, nil, entry.Absent)
+	}
+	at := entry.Moment{Proof: proof, Now: c.trust.Now()}
+	if c.shares && !e.Value.NotFound && e.Value.Quiet(c.trust, at) {
 		c.flights.Counters.L1Hits.Add(1)
-		return value, nil
+		return *e.Value.Stored.Shared(), nil
 	}
 	v := c.judge(e, at)
 	if v == entry.Fresh {

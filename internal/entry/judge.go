@@ -7,7 +7,7 @@ import (
 	"github.com/tiercache/tiercache/internal/bus"
 )
 
-// Moment is what a read knows when it starts. Take it before looking in L1.
+// Moment is what a read knows when it starts. Take its Proof before looking in L1.
 type Moment struct{ Proof, Now time.Duration }
 
 // Moment reads the clock.

@@ -79,24 +79,23 @@ type Call[V any] struct {
 type read[K comparable, V any] struct {
 	*Table[K, V]
 	Call[V]
-	ctx      context.Context
-	arrived  time.Duration
-	deadline time.Duration
-	bulk     bool
-	inline   *inline[K, V]
-	outer    *scope.Load   // the loader that makes the read, if any
-	viewTTL  time.Duration // of what that loader builds, if the keys are to be parts of it
+	ctx     context.Context
+	arrived time.Duration
+	leaves  time.Duration // at its context's deadline
+	bulk    bool
+	inline  *inline[K, V]
+	outer   *scope.Load   // the loader that makes the read, if any
+	viewTTL time.Duration // of what that loader builds, if the keys are to be parts of it
 }
 
 // Read answers requests that were not plain L1 hits.
 func (t *Table[K, V]) Read(ctx context.Context, call Call[V], requests []Request[K, V]) {
 	const bulkKeys = 100
 	s := scope.Of(ctx)
-	r := read[K, V]{Table: t, Call: call, ctx: ctx, arrived: t.Trust.Now(), outer: s.Load}
-	r.deadline = r.arrived + t.LoadTimeout
+	r := read[K, V]{Table: t, Call: call, ctx: ctx, arrived: t.Trust.Now(), leaves: entry.Never, outer: s.Load}
 	deadline, hasDeadline := ctx.Deadline()
 	if hasDeadline {
-		r.deadline = r.arrived + min(time.Until(deadline), t.LoadTimeout)
+		r.leaves = r.arrived + min(time.Until(deadline), entry.Never-r.arrived)
 	}
 	r.bulk = !hasDeadline && len(requests) >= bulkKeys
 	if call.Load != nil {
@@ -162,13 +161,16 @@ func (r *read[K, V]) join(requests []Request[K, V], toRead []*flight[K, V]) []*f
 	if open == 0 {
 		return nil
 	}
-	gone := callerGone(r.ctx)
-	if r.closed() {
-		gone = ErrClosed
-	}
+	gone := r.ctx.Err()
 	r.mu.Lock()
 	defer r.unlock()
 	at, o := r.Moment(), r.originLocked(open)
+	switch {
+	case r.closed():
+		gone = ErrClosed
+	case gone == nil && at.Now >= r.leaves: // the context's timer may be late
+		gone = context.DeadlineExceeded
+	}
 	var cyclic []int
 	for i := range requests {
 		q := &requests[i]
@@ -276,7 +278,7 @@ func (r *read[K, V]) attachLocked(q *Request[K, V], f *flight[K, V]) (attached b
 	}
 	q.flight = f
 	f.waiters++
-	f.wantedBy = max(f.wantedBy, r.deadline)
+	f.wantedBy = max(f.wantedBy, min(r.leaves, r.arrived+r.LoadTimeout))
 	return true
 }
 
