@@ -41,8 +41,6 @@ func publishLatency(t *trial, d deployment) {
 	// With a context that has ended, a Get succeeds only from L1.
 	onlyL1, cancel := context.WithCancel(ctx)
 	cancel()
-	sleep, release := exactSleeper()
-	defer release()
 	for range *rounds {
 		latencies := make([]time.Duration, 500)
 		for i := range latencies {
@@ -50,7 +48,8 @@ func publishLatency(t *trial, d deployment) {
 			start := time.Now()
 			must(writer.Publish(ctx, "k"))
 			for _, err := reader.Get(onlyL1, "k"); err == nil; _, err = reader.Get(onlyL1, "k") {
-				sleep(10 * time.Microsecond) // spinning would starve the subscriber
+				// Spinning would starve the subscriber, and a wait in Go's poller can add a millisecond.
+				_, _ = unix.Select(0, nil, nil, nil, &unix.Timeval{Usec: 10})
 			}
 			latencies[i] = time.Since(start)
 		}
