@@ -104,14 +104,14 @@ end
 `
 
 // announceScript takes the channel, the message's ID, the ID that it had before a
-// rollback, its age, its cost and its body. Then, for each key after the log's, it takes a
-// lease to put there, or nothing to delete it. Only a first write shows that Redis is full,
+// rollback, its age, its cost and its body. Then it takes a lease for each of the first keys
+// after the log's, and deletes the other keys. Only a first write shows that Redis is full,
 // and then every key is deleted.
 // It returns the two heads, the number of subscribers or why PUBLISH failed, and whether
 // the message is new. One that the log has is not announced again.
 var announceScript = pipe.NewScript(fmt.Sprintf(`
-local leaseMs = %d
-local full = table.concat(ARGV, '', 7) ~= '' and type(redis.pcall('SETRANGE', key, 0, '')) == 'table'
+local leaseMs, leases = %d, #ARGV - 6
+if leases > 0 and type(redis.pcall('SETRANGE', key, 0, '')) == 'table' then leases = 0 end
 `, keyspace.LeaseTime.Milliseconds()) + chainLua + `
 local id, body = ARGV[2], ARGV[6]
 local previous = count and head or '-'
@@ -126,10 +126,8 @@ withLog(function()
 end)
 if before then return {before, 0, 0} end
 
-for i = 3, #KEYS do
-	local lease = ARGV[i + 4]
-	if full or lease == '' then call('DEL', KEYS[i]) else call('SET', KEYS[i], lease, 'PX', leaseMs) end
-end
+for i = 1, math.min(leases, #KEYS - 2) do call('SET', KEYS[2 + i], ARGV[6 + i], 'PX', leaseMs) end
+if #KEYS > 2 + leases then call('DEL', unpack(KEYS, 3 + leases)) end
 setHead(int(count + 1) .. ':' .. id)
 local receivers = redis.pcall('PUBLISH', ARGV[1], heads .. ' ' .. body)
 return {heads, type(receivers) == 'table' and receivers.err or receivers, 1}

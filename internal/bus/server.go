@@ -162,9 +162,15 @@ func (s redisServer) announce(ctx context.Context, letters []letter) ([]receipt,
 		bodies[i] = encode(l.origin, l.targets)
 		ops[i] = s.chainOp(announceScript, s.store.Channel(), spellID(l.id), l.formerID, l.age.Milliseconds(),
 			cost(len(bodies[i]), len(l.targets)), bodies[i])
+		var deleted []string
 		for _, w := range l.writes {
-			ops[i].MoreKeys, ops[i].Args = append(ops[i].MoreKeys, s.redisKey(w.target)), append(ops[i].Args, cmp.Or[any](w.lease, ""))
+			if w.lease == nil {
+				deleted = append(deleted, s.redisKey(w.target))
+			} else {
+				ops[i].MoreKeys, ops[i].Args = append(ops[i].MoreKeys, s.redisKey(w.target)), append(ops[i].Args, w.lease)
+			}
 		}
+		ops[i].MoreKeys = append(ops[i].MoreKeys, deleted...)
 	}
 	if err := s.pipe.Do(ctx, pipe.WriteLane, ops); err != nil {
 		return nil, err
