@@ -12,11 +12,12 @@ MODULE := github.com/tiercache/tiercache
 MODULES := $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod docs/*/go.mod internal/*/go.mod))
 
 # Dependencies compile in half the time without inlining. The standard library and this
-# project keep it, since tests count allocations.
-BUILD := -race -gcflags='all=-dwarf=false -l' -gcflags='std=-dwarf=false' -gcflags='$(MODULE)/...=-dwarf=false'
-COMPILE := list $(BUILD) -test -export ./... >/dev/null
+# project keep it, since tests count allocations. The flags are in the environment so that
+# the programs which tests build find the same packages compiled.
+GO := GOFLAGS="$$GOFLAGS -race '-gcflags=all=-dwarf=false -l' -gcflags=std=-dwarf=false -gcflags=$(MODULE)/...=-dwarf=false" go
+COMPILE := list -test -export ./... >/dev/null
 # `make lint` does the vetting.
-TEST := test $(BUILD) -vet=off -count=1 -p 1 -parallel 6 -timeout 4m
+TEST := test -vet=off -count=1 -p 1 -parallel 6 -timeout 5m
 export GORACE := atexit_sleep_ms=0
 
 .PHONY: test test-tier test-root test-modules compile-root compile-modules
@@ -28,20 +29,20 @@ test:
 	@$(MAKE) --no-print-directory --keep-going --jobs 4 test-tier test-root test-modules
 
 test-tier: redis compile-root
-	@go $(TEST) ./tier/...
+	@$(GO) $(TEST) ./tier/...
 	go test -vet=off -count=1 ./l1
 
 test-root: redis compile-root
-	@go $(TEST) $$(go list ./... | grep -v '^$(MODULE)/tier')
+	@$(GO) $(TEST) $$(go list ./... | grep -v '^$(MODULE)/tier')
 
 test-modules: servers compile-modules test-root
-	@failed=0; for m in $(MODULES); do go -C $$m $(TEST) ./... || failed=1; done; exit $$failed
+	@failed=0; for m in $(MODULES); do $(GO) -C $$m $(TEST) ./... || failed=1; done; exit $$failed
 
 compile-root:
-	@go $(COMPILE)
+	@$(GO) $(COMPILE)
 
 compile-modules: compile-root
-	@set -e; for m in $(MODULES); do nice -n 19 go -C $$m $(COMPILE); done
+	@set -e; for m in $(MODULES); do nice -n 19 env $(GO) -C $$m $(COMPILE); done
 
 lint: $(GOLANGCI_LINT)
 	@set -e; for m in . $(MODULES) bench; do (cd $$m && go vet ./... && $(GOLANGCI_LINT) run ./...); done

@@ -7,8 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -27,15 +25,12 @@ import (
 const releasedCommit = "d2c833b"
 
 func buildReleased(t *testing.T) (program string) {
-	dir, race := t.TempDir(), "-race=false"
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		race = "-race" // so that the dependencies are not compiled a second time
-	}
+	dir := t.TempDir()
 	for _, command := range [][]string{
 		{"git", "-C", "..", "archive", "-o", filepath.Join(dir, "source.tar"), releasedCommit},
 		{"tar", "-C", dir, "-xf", filepath.Join(dir, "source.tar")},
 		{"cp", "-r", "testdata/released", dir},
-		{"go", "build", "-C", dir, race, "-o", "program", "./released"},
+		{"go", "build", "-C", dir, "-o", "program", "./released"},
 	} {
 		output, err := exec.CommandContext(t.Context(), command[0], command[1:]...).CombinedOutput()
 		require.NoError(t, err, "%s: %s", command, output)

@@ -73,11 +73,11 @@ func exact[V any](t *testing.T, values ...V) {
 		Pointer *V
 		ByName  map[string]V
 	}
-	rows := []row{{}}
+	rows := []*row{{}} // pointers, so that the cache is compiled once for all of these types
 	for _, v := range append(values, *new(V)) {
-		rows = append(rows, row{v, &v, map[string]V{"a": v}})
+		rows = append(rows, &row{v, &v, map[string]V{"a": v}})
 	}
-	onEveryPath(t, nil, rows, func(want, got row) { assert.Equal(t, want, got) })
+	onEveryPath(t, nil, rows, func(want, got *row) { assert.Equal(t, want, got) })
 }
 
 var (

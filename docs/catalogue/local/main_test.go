@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"os/exec"
 	"testing"
 
@@ -17,7 +16,6 @@ import (
 )
 
 func TestItStartsAndStopsEverything(t *testing.T) {
-	t.Setenv("GOFLAGS", os.Getenv("GOFLAGS")+" -race") // which the other tests have compiled already
 	addresses := []string{fmt.Sprint("127.0.0.1:", redistest.FreePort(t)), fmt.Sprint("127.0.0.1:", redistest.FreePort(t))}
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
