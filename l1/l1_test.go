@@ -197,7 +197,7 @@ func TestKeysOfEveryLengthAreFound(t *testing.T) {
 	store := NewStore(1 << 20)
 	defer store.Close()
 	table := NewTable[sku, int](store, func(key sku) string { return string(key) })
-	for length := range 3 * shortKey {
+	for length := range 200 {
 		key := strings.Repeat("k", length)
 		assert.Nil(t, table.Get(sku(key)))
 		e := NewEntry[sku, int](sku(key))

@@ -43,7 +43,7 @@ func TestInAStormTheSourceWorksForCallersWhoStillWait(t *testing.T) {
 		redis       bool
 		connections int
 		excess      float64
-	}{{false, 32, 1.35}, {false, 8, 1.35}, {false, 8, 3}, {false, 8, 10}, {true, 8, 1.35}} {
+	}{{false, 32, 1.35}, {false, 8, 1.35}, {false, 8, 3}, {false, 8, 10}, {false, 2, 1.35}, {true, 8, 1.35}, {true, 2, 10}} {
 		subBubble(t, fmt.Sprintf("%+v", c), func(t *testing.T) {
 			r := newRig(t, nil)
 			if c.redis {
@@ -113,6 +113,52 @@ func TestAFloodOfAbsentKeysSparesHotOnes(t *testing.T) {
 		t.Logf("%d of %d hot reads failed; %d goroutines beside the callers", failed.Load(), hotReads, goroutines)
 		assert.Less(t, int(failed.Load()), hotReads/100)
 		assert.Less(t, goroutines, 200)
+	})
+}
+
+// This takes real time, since a bubble keeps every stopped timer.
+func TestAFloodLeavesNoHeapBehind(t *testing.T) {
+	const wave = 5000
+	waves := 4
+	if *fullSize {
+		waves = 20
+	}
+	r := newRig(t, nil, oneByOne, cacheWith(func(c *rowConfig) { c.MaxLoads, c.LoadTimeout = 1, time.Hour }))
+	n, before := r.node(), harness.HeapInUse()
+	held, release := r.hold()
+	defer release()
+	go func() { _ = n.err("first") }()
+	receive(t, held)
+	var heaps []int64
+	for i := range waves {
+		waiting, leave := context.WithCancel(ctx)
+		var callers sync.WaitGroup
+		for _, key := range keysLike(fmt.Sprint("absent", i, "/%d"), wave) {
+			callers.Go(func() { _, _ = n.Get(waiting, key) })
+		}
+		eventually(t, "the wave to queue", func() bool { return n.Stats().Queued == wave })
+		heaps = append(heaps, harness.HeapInUse()-before)
+		leave()
+		callers.Wait()
+	}
+	t.Logf("%d bytes for each read that waits, after %d reads", heaps[waves-1]/wave, waves*wave)
+	assert.Less(t, heaps[waves-1], heaps[0]*3/2)
+}
+
+func TestASourceThatIsOnlySlowKeepsEverySlot(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		r := newRig(t, nil, oneByOne)
+		n := r.node()
+		r.always(taking(time.Millisecond))
+		n.version("quick")
+		r.always(taking(400 * time.Millisecond))
+		flood := func(name string) {
+			arrive(1000, 5*time.Second, func(i int) { _ = n.errWithin(500*time.Millisecond, fmt.Sprint(name, i)) })
+		}
+		flood("first")
+		calls := r.callCount()
+		flood("second")
+		assert.Greater(t, r.callCount()-calls, 32*5000/400*9/10)
 	})
 }
 

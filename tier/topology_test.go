@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -225,14 +226,19 @@ func TestARestartFromASnapshotDoesNotUndoAPublish(t *testing.T) {
 
 func TestReshardingUnderLoad(t *testing.T) {
 	cluster := redistest.StartCluster(t, 0)
-	r := newRig(t, cluster, direct, budget(1<<10))
+	r := newRig(t, cluster, direct, noLag, budget(1<<10))
 	nodes, keys := r.nodes(3), keysLike(l2.HashTag("user:1", "%d"), 60)
+	nodes[0].warm(keys)
+	// A read that came between a key's delete and its announcement would load it once more.
+	var publishing sync.RWMutex
 	var stop atomic.Bool
 	var batches atomic.Int64
 	readers := async(t, func() bool {
 		harness.Together(len(nodes), func(i int) {
 			for !stop.Load() {
+				publishing.RLock()
 				rows, err := nodes[i].GetMany(ctx, keys)
+				publishing.RUnlock()
 				assert.NoError(t, err)
 				for _, key := range keys {
 					assert.Equal(t, key, rows[key].Key)
@@ -245,9 +251,16 @@ func TestReshardingUnderLoad(t *testing.T) {
 	moves := 0
 	for range 3 {
 		cluster.MoveSlot(r.redisKey(keys[0]), func() {
-			seen := batches.Load()
+			publishing.Lock()
+			for _, n := range nodes {
+				n.awaitIdle()
+			}
 			r.bump(keys[moves])
 			nodes[0].publish(keys[moves])
+			nodes[1].catchUp()
+			nodes[2].catchUp()
+			seen := batches.Load()
+			publishing.Unlock()
 			moves++
 			eventually(t, "reads while the slot is split", func() bool { return batches.Load() > seen+3 })
 		})
@@ -259,9 +272,7 @@ func TestReshardingUnderLoad(t *testing.T) {
 	for i, key := range keys {
 		want := map[bool]int{true: 2, false: 1}[i < moves]
 		assert.Equal(t, want, nodes[2].version(key), key)
-		if i >= moves { // a published key is loaded again by a read that comes between its delete and its announcement
-			assert.Equal(t, 1, r.loadsOf(key), key)
-		}
+		assert.Equal(t, want, r.loadsOf(key), key)
 	}
 	assert.Zero(t, nodes[0].Stats().L2Errors+nodes[1].Stats().L2Errors+nodes[2].Stats().L2Errors)
 }

@@ -17,6 +17,7 @@ type job[K comparable, V any] struct {
 	flights         []*flight[K, V]
 	origin[K, V]    // of the first
 	began, deadline time.Duration
+	among           int       // how many slots were busy then, with its own
 	mark            *bus.Mark // taken before the loader read anything
 
 	// Guarded by the table's mu.
@@ -26,7 +27,7 @@ type job[K comparable, V any] struct {
 }
 
 func (t *Table[K, V]) startJobLocked(flights []*flight[K, V], now time.Duration) {
-	j := &job[K, V]{flights: flights, origin: flights[0].origin, began: now, mark: t.group.Changes.Mark()}
+	j := &job[K, V]{flights: flights, origin: flights[0].origin, began: now, among: t.queue.busy, mark: t.group.Changes.Mark()}
 	j.Cache, j.Parent, j.Keys = &t.traits, j.parent, make([]string, len(flights))
 	j.Block = func(change int) { t.block(j, change) }
 	for i, f := range flights {
@@ -91,6 +92,7 @@ func (t *Table[K, V]) endJob(j *job[K, V]) {
 	delete(t.jobs, j)
 	t.queue.busy--
 	t.queue.lastEnd = t.Trust.Now()
+	t.adaptLocked(j, t.queue.lastEnd-j.began)
 }
 
 // attempt makes one call to the loader. Unless it fails, the flights go on with their values.
@@ -106,7 +108,7 @@ func (t *Table[K, V]) attempt(ctx context.Context, j *job[K, V], flights []*flig
 	err = t.guard(ctx, &j.origin, scope.Scope{Load: &j.Load}, func(ctx context.Context) error {
 		values, delta, err := t.callLoader(ctx, &j.origin, keys)
 		if err == nil {
-			t.noteLoadTime(delta)
+			t.loadTime.Store(int64(smooth(time.Duration(t.loadTime.Load()), delta)))
 			products = t.prepareLoad(j, flights, values, delta)
 		}
 		return err
@@ -131,14 +133,6 @@ func (t *Table[K, V]) attempt(ctx context.Context, j *job[K, V], flights []*flig
 		}
 	}
 	return nil
-}
-
-func (t *Table[K, V]) noteLoadTime(delta time.Duration) {
-	usual := time.Duration(t.loadTime.Load())
-	if usual == 0 {
-		usual = delta
-	}
-	t.loadTime.Store(int64(max(usual+(delta-usual)/4, 1)))
 }
 
 // fail gives flights the error that ended their call to the loader.

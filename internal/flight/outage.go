@@ -9,8 +9,6 @@ import (
 )
 
 const (
-	// minOutageLoads is how many loads of a cache an outage may always have at once.
-	minOutageLoads = 4
 	// maxOutageKeys bounds the keys that wait their turn.
 	maxOutageKeys  = 200_000
 	maxOutageBatch = 100
@@ -93,9 +91,9 @@ func (t *Table[K, V]) sizeOutageLocked(now time.Duration) {
 	}
 	o.batch, o.sizedAt = 1, now
 	if t.canGather() {
-		o.batch = min(max(int(math.Ceil(atOnce/minOutageLoads)), 1), t.MaxBatch, maxOutageBatch)
+		o.batch = min(max(int(math.Ceil(atOnce/fewLoads)), 1), t.MaxBatch, maxOutageBatch)
 	}
-	o.loads = min(max(int(math.Ceil(atOnce/float64(o.batch))), minOutageLoads), t.MaxLoads)
+	o.loads = min(max(int(math.Ceil(atOnce/float64(o.batch))), fewLoads), t.MaxLoads)
 }
 
 // turns is a heap, with the key that is due first on top.

@@ -32,9 +32,9 @@ type queue[K comparable, V any] struct {
 	lines  [rankCount]line[K, V]
 	weight int // of the flights in lines; a lone read weighs keysPerRead
 
-	slots int
-	// busy counts the jobs, and the slots that are reserved. It is above slots only by
-	// nested flights that run in the place of blocked jobs.
+	limit limit
+	// busy counts the jobs, and the slots that are reserved. It is above the limit only just
+	// after that has fallen, and by nested flights that run in the place of blocked jobs.
 	busy    int
 	blocked int // jobs that wait for a read of their own
 
@@ -45,6 +45,8 @@ type queue[K comparable, V any] struct {
 }
 
 func (f *flight[K, V]) weight() int { return max(keysPerRead/f.keys, 1) }
+
+func (q *queue[K, V]) hasRoom(busy int) bool { return float64(busy+1) <= q.limit.slots }
 
 // enqueueLocked parks a flight that needs a slot, or sheds it.
 func (t *Table[K, V]) enqueueLocked(f *flight[K, V]) {
@@ -64,7 +66,7 @@ func (t *Table[K, V]) enqueueLocked(f *flight[K, V]) {
 	parked := t.parkLocked(f, now)
 	switch {
 	case !parked || f.readmitted || f.paced:
-	case f.waiters == 0 && q.busy >= q.slots:
+	case f.waiters == 0 && !q.hasRoom(q.busy):
 		t.abandonLocked(f)
 	case room > 0 && q.weight > room*keysPerRead:
 		t.Counters.Shed.Add(1)
@@ -112,10 +114,10 @@ func (q *queue[K, V]) cancelReservation(f *flight[K, V]) {
 // Serving such flights would only make every later one as late, so the newest go first.
 func (q *queue[K, V]) next(now, loadTime time.Duration) *flight[K, V] {
 	// Loaders that read their own cache could fill every slot, and wait for a free one.
-	if f := q.lines[nested].front; f != nil && q.busy-q.blocked < q.slots {
+	if f := q.lines[nested].front; f != nil && q.hasRoom(q.busy-q.blocked) {
 		return f
 	}
-	if q.busy >= q.slots {
+	if !q.hasRoom(q.busy) {
 		return nil
 	}
 	order := [...]rank{known, ordinary, bulk}

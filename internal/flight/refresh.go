@@ -30,7 +30,7 @@ func (r *read[K, V]) refresh(requests []Request[K, V]) {
 			started = append(started, r.startRefreshLocked(&q.Address, q.Entry, q.verdict, o, now))
 		case r.Load == nil:
 			r.outage.schedule(r.Table, &q.Address, q.Entry)
-		case r.outage.active < minOutageLoads:
+		case r.outage.active < fewLoads:
 			started = append(started, r.startRefreshLocked(&q.Address, q.Entry, q.verdict, o, now))
 		}
 	}

@@ -74,7 +74,7 @@ func New[K comparable, V any](g *Group, cfg Config[K, V]) (*Table[K, V], error) 
 		flights:  map[string]*flight[K, V]{},
 		jobs:     map[*job[K, V]]bool{},
 	}
-	t.queue.slots = cfg.MaxLoads
+	t.queue.limit.slots = float64(cfg.MaxLoads)
 	t.usualBytes.Store(pipe.UnknownSize)
 	return t, g.add(cfg.Cache, t)
 }
