@@ -31,6 +31,7 @@ import (
 	"github.com/tiercache/tiercache/codec"
 	tierproto "github.com/tiercache/tiercache/contrib/protobuf"
 	"github.com/tiercache/tiercache/internal/testkit/redistest"
+	"github.com/tiercache/tiercache/internal/value"
 	"github.com/tiercache/tiercache/tier"
 )
 
@@ -66,18 +67,32 @@ func onEveryPath[V any](t *testing.T, c codec.Codec, rows []V, check func(want, 
 	assert.EqualValues(t, len(rows), a.Stats().Loads+b.Stats().Loads, "each %T is stored", rows[0])
 }
 
-// exact checks these values and the zero one, down to their private fields.
+// exact checks these values and the zero one, down to their private fields. It takes the steps
+// that every path takes, without a Cache, since compiling one for each type takes a minute.
 func exact[V any](t *testing.T, values ...V) {
 	type row struct {
 		Field   V
 		Pointer *V
 		ByName  map[string]V
 	}
-	rows := []*row{{}} // pointers, so that the cache is compiled once for all of these types
+	rows := []row{{}}
 	for _, v := range append(values, *new(V)) {
-		rows = append(rows, &row{v, &v, map[string]V{"a": v}})
+		rows = append(rows, row{v, &v, map[string]V{"a": v}})
 	}
-	onEveryPath(t, nil, rows, func(want, got *row) { assert.Equal(t, want, got) })
+	vt, err := value.Examine[row](value.Options{Codec: codec.Msgpack})
+	require.NoError(t, err)
+	for i, want := range rows {
+		payload, err := vt.Encode(want)
+		require.NoError(t, err, "%T, row %d", want, i)
+		var stored value.Stored[row]
+		_, err = vt.Decode(payload, &stored)
+		require.NoError(t, err)
+		for range 2 {
+			got, err := vt.Copy(&stored)
+			require.NoError(t, err)
+			assert.Equal(t, want, got)
+		}
+	}
 }
 
 var (
@@ -86,6 +101,25 @@ var (
 	newYork = func() time.Time { l, _ := time.LoadLocation("America/New_York"); return utc.In(l) }()
 	huge    = new(big.Int).Lsh(big.NewInt(-3), 300)
 )
+
+func TestARowOfEveryLibraryIsTheSameOnEveryPath(t *testing.T) {
+	type row struct {
+		gorm.Model
+		Key     uuid.UUID
+		Price   decimal.Decimal
+		Balance pgtype.Numeric
+		Nick    null.String
+		Flag    mo.Option[*bool]
+		Born    civil.Date
+		Share   *big.Rat
+		Address net.IP
+		Memory  resource.Quantity
+	}
+	onEveryPath(t, nil, []row{{}, {
+		gorm.Model{CreatedAt: newYork}, id, decimal.RequireFromString("12.50"), pgtype.Numeric{Int: huge, Valid: true}, null.StringFrom(""),
+		mo.Some(new(false)), civil.DateOf(utc), big.NewRat(-1, 3), net.IP{192, 0, 2, 1}, resource.MustParse("1.5Gi"),
+	}}, func(want, got row) { assert.Equal(t, want, got) })
+}
 
 func TestUUID(t *testing.T) {
 	exact(t, id, uuid.Max)

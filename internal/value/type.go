@@ -80,7 +80,7 @@ func Examine[V any](o Options) (*Type[V], error) {
 		t.copier, t.thaws = &copier{frozen: []frozenPart{{0, t.whole}}}, true
 	}
 	if t.copier != nil && len(t.copier.refs)+len(t.copier.frozen) == 0 {
-		t.copier = nil
+		t.copier, t.thaws = nil, false
 	}
 	return t, nil
 }
