@@ -199,7 +199,7 @@ func (e *examination) keysHere(count int) (keys []string) {
 
 // tryScripts takes a key through a lease, a fill, a refresh's lease and a delete.
 func (e *examination) tryScripts(ctx context.Context, key string) error {
-	entry, value := &keyspace.Entry{Key: key}, (&xfetch.Envelope{}).Encode()
+	entry, value := &keyspace.Attempt{Key: key}, (&xfetch.Envelope{}).Encode()
 	for _, add := range []func(*keyspace.Batch){
 		func(b *keyspace.Batch) { b.Claim(entry, false) },
 		func(b *keyspace.Batch) { b.Fill(entry, value, time.Second) },

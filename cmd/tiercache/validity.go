@@ -72,7 +72,7 @@ func judge(ctx context.Context, store *keyspace.Store, cache, key string, env *x
 }
 
 func (v *validity) checkUses(ctx context.Context, store *keyspace.Store, uses []xfetch.Use) error {
-	now, batch := &keyspace.Entry{Uses: slices.Clone(uses)}, store.Batch(len(uses))
+	now, batch := &keyspace.Attempt{Uses: slices.Clone(uses)}, store.Batch(len(uses))
 	batch.Check(now)
 	batch.Send()
 	err := batch.Wait(ctx)

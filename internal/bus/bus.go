@@ -44,11 +44,11 @@ type Config struct {
 // tends the log, and keeps its Changes and the proof in its Trust up to date.
 type Bus struct {
 	Config
-	server server
-	chain  chain
-	outbox outbox
-	resend resend // belongs to drain
-	shares chan *share
+	server      server
+	chain       chain
+	outbox      outbox
+	resend      resend // belongs to drain
+	submissions chan *submission
 
 	subscription atomic.Pointer[subscription] // nil while there is none
 	round        atomic.Pointer[round]        // the next; it has not begun
@@ -83,7 +83,7 @@ func Start(cfg Config) (*Bus, error) {
 // start returns a running Bus even with an error, which is that of its first round.
 func start(cfg Config, s server) (*Bus, error) {
 	ctx, stop := context.WithCancel(context.Background())
-	b := &Bus{Config: cfg, server: s, shares: make(chan *share), stop: stop, stopped: ctx.Done()}
+	b := &Bus{Config: cfg, server: s, submissions: make(chan *submission), stop: stop, stopped: ctx.Done()}
 	b.chain = chain{
 		changes: cfg.Changes, handler: cfg.Handler, logger: cfg.Logger, origin: rand.Text()[:12],
 		early: map[position]earlyRecord{}, lost: map[uint64]*record{},

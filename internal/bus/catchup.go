@@ -61,7 +61,7 @@ func (b *Bus) CatchUp(ctx context.Context, text string) error {
 
 // Reach returns once a position is on the trail, or is known not to be ahead of it.
 func (b *Bus) Reach(ctx context.Context, p xfetch.Position) error {
-	if p == (position{}) || b.chain.knows(p) || b.Changes.disowned(p) {
+	if p == (position{}) || b.chain.knows(p) || b.Changes.knownOffTrail(p) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, b.Timeout, pipe.ErrTimeout)
@@ -70,7 +70,7 @@ func (b *Bus) Reach(ctx context.Context, p xfetch.Position) error {
 		return err
 	}
 	if !b.chain.knows(p) {
-		b.Changes.disown(p)
+		b.Changes.noteOffTrail(p)
 	}
 	return nil
 }
@@ -147,20 +147,20 @@ func (b *Bus) readLog(ctx context.Context) (page, error) {
 		if err != nil {
 			return p, err
 		}
-		standing := b.absorb(p, &r)
+		result := b.absorb(p, &r)
 		base, _ := b.Changes.extent()
 		floor := max(p.first, base+1) // no earlier entry can follow the trail
 		switch {
-		case standing == caughtUp:
+		case result == caughtUp:
 			b.chain.joined.Store(true)
 			b.prove(r.sent)
 			if b.chain.hasLost() {
 				signal(b.lost)
 			}
 			return p, nil
-		case standing == behind:
+		case result == behind:
 			r.from = p.next
-		case standing == missing:
+		case result == missing:
 			r.skipping = b.Trust.Now()-r.stuckSince >= b.patienceFor(p, r.stuckAt.Count+1)
 			r.from = min(r.from, r.stuckAt.Count+1)
 		case p.noLog == nil && r.from > floor: // look further back for where it diverged
@@ -175,12 +175,12 @@ func (b *Bus) readLog(ctx context.Context) (page, error) {
 
 // absorb applies a page, and lets the subscription bring what it lacks for as long as
 // messages keep coming. Reading again instead would chase a head that keeps moving.
-func (b *Bus) absorb(p page, r *reading) standing {
+func (b *Bus) absorb(p page, r *reading) pageResult {
 	for {
 		progressed := b.chain.progressed()
-		standing := b.chain.absorb(p, r)
-		if standing != missing {
-			return standing
+		result := b.chain.absorb(p, r)
+		if result != missing {
+			return result
 		}
 		if applied := b.chain.applied(); applied != r.stuckAt {
 			r.stuckAt, r.stuckSince = applied, b.Trust.Now()

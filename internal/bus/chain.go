@@ -155,18 +155,18 @@ type reading struct {
 	stuckSince time.Duration
 }
 
-// A standing is how the trail compares with the head that a page was read at.
-type standing int
+// A pageResult is how the trail compares with the head that a page was read at.
+type pageResult int
 
 const (
-	caughtUp standing = iota // L1 is proven as of when the page was asked for
-	behind                   // there is another page
-	missing                  // the log lacks the next message
-	diverged                 // the chain has left the trail before the page begins
+	caughtUp pageResult = iota // L1 is proven as of when the page was asked for
+	behind                     // there is another page
+	missing                    // the log lacks the next message
+	diverged                   // the chain has left the trail before the page begins
 )
 
 // absorb applies a page of the log.
-func (c *chain) absorb(p page, r *reading) standing {
+func (c *chain) absorb(p page, r *reading) pageResult {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// A Client that is joining waits only for what the log still expects.
@@ -207,7 +207,7 @@ func (c *chain) absorb(p page, r *reading) standing {
 }
 
 // breakBefore says why a position in the chain is not on the trail.
-func (c *chain) breakBefore(p position) standing {
+func (c *chain) breakBefore(p position) pageResult {
 	if p.Count <= c.applied().Count {
 		return diverged
 	}

@@ -128,7 +128,7 @@ func (c *Changes) Judge(p xfetch.Position, names []Name) Verdict {
 	switch {
 	case onTrail && step >= latest.step && latest.unplaced == 0:
 		return Current
-	case !onTrail && !c.strangers[p] && (p.Count > c.applied.Count || p == c.ahead && p != position{}):
+	case !onTrail && !c.offTrail[p] && (p.Count > c.applied.Count || p == c.ahead && p != position{}):
 		return Ahead
 	default:
 		return Outdated

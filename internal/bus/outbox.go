@@ -12,8 +12,8 @@ import (
 // precision.
 const maxOutboxBytes = 32 << 20
 
-// An errand is a target, and what has been done for it. With both done, it is delivered.
-type errand struct {
+// A task is a target, and what has been done for it. With both done, it is delivered.
+type task struct {
 	target
 	deleted, announced bool
 	// serial says which change it is for, so that an attempt for an older one cannot
@@ -22,7 +22,7 @@ type errand struct {
 	sweep  *keyspace.Sweep // how far the deletion of all has come; nil before it begins
 
 	// These are for the first attempt. A retry always deletes, and then announces.
-	plan  plan // the same for all errands of a message
+	plan  plan // the same for all tasks of a message
 	lease encoding.BinaryMarshaler
 }
 
@@ -35,17 +35,17 @@ const (
 	announceOnly       // the caller has put a lease in its place
 )
 
-func errandsOf(targets []target) []errand {
-	errands := make([]errand, len(targets))
+func tasksOf(targets []target) []task {
+	tasks := make([]task, len(targets))
 	for i, t := range targets {
-		errands[i].target = t
+		tasks[i].target = t
 	}
-	return errands
+	return tasks
 }
 
-func targetsOf(errands []errand) []target {
-	targets := make([]target, len(errands))
-	for i, e := range errands {
+func targetsOf(tasks []task) []target {
+	targets := make([]target, len(tasks))
+	for i, e := range tasks {
 		targets[i] = e.target
 	}
 	return targets
@@ -55,32 +55,32 @@ func targetsOf(errands []errand) []target {
 // for as long as it is here.
 type outbox struct {
 	changes *Changes
-	size    atomic.Int64 // len(errands), for readers that would rather not lock
+	size    atomic.Int64 // len(tasks), for readers that would rather not lock
 
-	mu      sync.Mutex // taken before the lock of changes
-	errands map[target]errand
-	bytes   int // at most maxOutboxBytes, but for widened targets
-	serial  uint64
+	mu     sync.Mutex // taken before the lock of changes
+	tasks  map[target]task
+	bytes  int // at most maxOutboxBytes, but for widened targets
+	serial uint64
 }
 
 func (o *outbox) len() int { return int(o.size.Load()) }
 
 // add reports whether it had to widen targets that were already queued.
-func (o *outbox) add(errands []errand) (overflowed bool) {
+func (o *outbox) add(tasks []task) (overflowed bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.serial++
-	for _, e := range errands {
-		_, known := o.errands[e.target]
-		_, widened := o.errands[e.widened()]
+	for _, e := range tasks {
+		_, known := o.tasks[e.target]
+		_, widened := o.tasks[e.widened()]
 		if known || o.bytes+e.bytes() <= maxOutboxBytes {
 			o.putLocked(e)
 			continue
 		}
-		o.putLocked(errand{target: e.widened()})
+		o.putLocked(task{target: e.widened()})
 		if !widened {
 			overflowed = true
-			for other := range o.errands {
+			for other := range o.tasks {
 				if other.cache == e.cache && !other.all {
 					o.deleteLocked(other)
 				}
@@ -90,37 +90,37 @@ func (o *outbox) add(errands []errand) (overflowed bool) {
 	return overflowed
 }
 
-func (o *outbox) putLocked(e errand) {
-	if old, known := o.errands[e.target]; known {
+func (o *outbox) putLocked(e task) {
+	if old, known := o.tasks[e.target]; known {
 		e.deleted = e.deleted && old.deleted
 	} else {
 		o.bytes += e.bytes()
 		o.size.Add(1)
 		o.changes.owe([]Name{e.hash()}, 1)
 	}
-	if o.errands == nil {
-		o.errands = map[target]errand{}
+	if o.tasks == nil {
+		o.tasks = map[target]task{}
 	}
 	e.serial, e.lease = o.serial, nil
-	o.errands[e.target] = e
+	o.tasks[e.target] = e
 }
 
 func (o *outbox) deleteLocked(t target) {
-	delete(o.errands, t)
+	delete(o.tasks, t)
 	o.bytes -= t.bytes()
 	o.changes.owe([]Name{t.hash()}, -1)
 	o.size.Add(-1)
-	if len(o.errands) == 0 {
-		o.errands = nil // a map never shrinks
+	if len(o.tasks) == 0 {
+		o.tasks = nil // a map never shrinks
 	}
 }
 
-// sample returns some thousands of the errands that are wanted, at random.
-func (o *outbox) sample(wanted func(errand) bool) (sample []errand) {
+// sample returns some thousands of the tasks that are wanted, at random.
+func (o *outbox) sample(wanted func(task) bool) (sample []task) {
 	const most = 10_000
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for _, e := range o.errands {
+	for _, e := range o.tasks {
 		if len(sample) == most {
 			break
 		}
@@ -131,14 +131,14 @@ func (o *outbox) sample(wanted func(errand) bool) (sample []errand) {
 	return sample
 }
 
-// update changes the errands of an attempt, unless they have been added again since.
-func (o *outbox) update(attempt []errand, change func(queued *errand, attempted errand)) {
+// update changes the tasks of an attempt, unless they have been added again since.
+func (o *outbox) update(attempt []task, change func(queued *task, attempted task)) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, attempted := range attempt {
-		if e := o.errands[attempted.target]; e.serial == attempted.serial {
+		if e := o.tasks[attempted.target]; e.serial == attempted.serial {
 			change(&e, attempted)
-			o.errands[e.target] = e
+			o.tasks[e.target] = e
 			if e.deleted && e.announced {
 				o.deleteLocked(e.target)
 			}

@@ -79,7 +79,7 @@ func TestAChangeIsRememberedUntilItIsPassed(t *testing.T) {
 func TestTheSecondPassLeavesLeasesAndNewerWrites(t *testing.T) {
 	r := newRig(t, redistest.Start(t))
 	store := r.store(slog.Default())
-	entries := []*keyspace.Entry{{Key: "p:c:bare"}, {Key: "p:c:leased"}}
+	entries := []*keyspace.Attempt{{Key: "p:c:bare"}, {Key: "p:c:leased"}}
 	r.put("c:leased", position{})
 	r.put("c:rewritten", position{})
 	entries[1].Raw = r.rdb.Get(ctx, "p:c:leased").Val()

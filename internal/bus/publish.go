@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/tiercache/tiercache/internal/keyspace"
-	"github.com/tiercache/tiercache/internal/pipe"
 	"github.com/tiercache/tiercache/xfetch"
 )
 
@@ -18,13 +17,13 @@ const mostWrites = 256
 // Publish drops what m names here, deletes it from Redis, and announces it. After an
 // error, it has still been dropped here, and the rest is being retried.
 func (b *Bus) Publish(ctx context.Context, m Message) error {
-	errands := errandsOf(m.targets())
-	if !m.All && b.CanSeize(len(errands)) {
-		for i := range errands {
-			errands[i].plan = writeInScript
+	tasks := tasksOf(m.targets())
+	if !m.All && b.CanSeize(len(tasks)) {
+		for i := range tasks {
+			tasks[i].plan = writeInScript
 		}
 	}
-	_, err := b.publish(ctx, errands, func() { b.Handler.Invalidate(m) })
+	_, err := b.publish(ctx, tasks, func() { b.Handler.Invalidate(m) })
 	return err
 }
 
@@ -36,32 +35,32 @@ func (b *Bus) CanSeize(n int) bool { return n <= mostWrites && b.server.deletesI
 // a lease for each key, which is put in the value's place (a full Redis only deletes). Otherwise
 // it has seized them itself. After an error the keys are queued as if they had been published.
 func (b *Bus) Seize(ctx context.Context, m Message, leases []encoding.BinaryMarshaler, drop func()) (xfetch.Position, error) {
-	errands := errandsOf(m.targets())
-	for i := range errands {
-		errands[i].plan = announceOnly
+	tasks := tasksOf(m.targets())
+	for i := range tasks {
+		tasks[i].plan = announceOnly
 		if leases != nil {
-			errands[i].plan, errands[i].lease = writeInScript, leases[i]
+			tasks[i].plan, tasks[i].lease = writeInScript, leases[i]
 		}
 	}
-	p, err := b.publish(ctx, errands, drop)
+	p, err := b.publish(ctx, tasks, drop)
 	if err == nil {
 		_ = b.Reach(ctx, p) // if it fails, p is merely Ahead
 	}
 	return p, err
 }
 
-func (b *Bus) publish(ctx context.Context, errands []errand, drop func()) (position, error) {
-	if len(errands) == 0 {
+func (b *Bus) publish(ctx context.Context, tasks []task, drop func()) (position, error) {
+	if len(tasks) == 0 {
 		return b.Changes.Mark().Applied, nil
 	}
 	// The drop comes before the announcement, which moves Applied. Until the delivery
 	// ends, Judge keeps the old value in L2 from coming back into L1.
-	names := namesOf(targetsOf(errands))
+	names := namesOf(targetsOf(tasks))
 	b.Changes.begin(names, drop)
 	defer b.Changes.owe(names, -1)
-	last, err := deliver(ctx, b.server, errands, b.share)
+	last, err := deliver(ctx, b.server, tasks, b.submit)
 	if err != nil {
-		b.enqueue(errands)
+		b.enqueue(tasks)
 	}
 	return last.next, err
 }
@@ -69,24 +68,24 @@ func (b *Bus) publish(ctx context.Context, errands []errand, drop func()) (posit
 // Publish deletes and announces for a process that has no Bus. It does not retry.
 func Publish(ctx context.Context, store *keyspace.Store, m Message) error {
 	s := newServer(store)
-	last, err := deliver(ctx, s, errandsOf(m.targets()), func(ctx context.Context, l letter) (receipt, error) {
+	last, err := deliver(ctx, s, tasksOf(m.targets()), func(ctx context.Context, l draft) (ack, error) {
 		l.id = rand.Uint64()
 		return sendOne(ctx, s, l)
 	})
 	return cmp.Or(err, last.unpublished)
 }
 
-// deliver deletes errands and then announces them, and notes in each how far it got. An
+// deliver deletes tasks and then announces them, and notes in each how far it got. An
 // announcement must not overtake its delete, so the two share a round trip only as one script.
-func deliver(ctx context.Context, s server, errands []errand, send func(context.Context, letter) (receipt, error)) (last receipt, err error) {
+func deliver(ctx context.Context, s server, tasks []task, send func(context.Context, draft) (ack, error)) (last ack, err error) {
 	var removeErr error
-	if len(errands) > 0 && errands[0].plan == deleteFirst {
-		removeErr = s.remove(ctx, errands)
+	if len(tasks) > 0 && tasks[0].plan == deleteFirst {
+		removeErr = s.remove(ctx, tasks)
 	}
-	ready, targets := make([]*errand, 0, len(errands)), make([]target, 0, len(errands))
-	for i, e := range errands {
+	ready, targets := make([]*task, 0, len(tasks)), make([]target, 0, len(tasks))
+	for i, e := range tasks {
 		if e.deleted || e.plan != deleteFirst {
-			ready, targets = append(ready, &errands[i]), append(targets, e.target)
+			ready, targets = append(ready, &tasks[i]), append(targets, e.target)
 		}
 	}
 	for len(targets) > 0 {
@@ -94,7 +93,7 @@ func deliver(ctx context.Context, s server, errands []errand, send func(context.
 			return last, err
 		}
 		n := oneBody(targets)
-		l := letter{targets: targets[:n]}
+		l := draft{targets: targets[:n]}
 		for _, e := range ready[:n] {
 			if e.plan == writeInScript {
 				l.writes = append(l.writes, write{e.target, e.lease})
@@ -114,95 +113,27 @@ func deliver(ctx context.Context, s server, errands []errand, send func(context.
 
 // pace is how long to wait before the next message of a bulk, so that the copies for the
 // subscribers do not pile up in Redis.
-func (r receipt) pace() time.Duration {
+func (r ack) pace() time.Duration {
 	const bytesPerMicrosecond = 200
 	return time.Duration(len(r.payload)*r.subscribers/bytesPerMicrosecond) * time.Microsecond
 }
 
-func sendOne(ctx context.Context, s server, l letter) (receipt, error) {
-	receipts, err := s.announce(ctx, []letter{l})
+func sendOne(ctx context.Context, s server, l draft) (ack, error) {
+	acks, err := s.announce(ctx, []draft{l})
 	if err != nil {
-		return receipt{}, err
+		return ack{}, err
 	}
-	return receipts[0], nil
+	return acks[0], nil
 }
 
-// send announces a letter as this Client's, and applies it without waiting to hear it.
-func (b *Bus) send(ctx context.Context, l letter) (receipt, error) {
+// send announces a draft as this Client's, and applies it without waiting to hear it.
+func (b *Bus) send(ctx context.Context, l draft) (ack, error) {
 	l.origin = b.chain.origin
 	r, err := sendOne(ctx, b.server, l)
 	if err == nil && r.numbered() {
 		b.chain.take(r.announcement)
 	}
 	return r, err
-}
-
-// A share is one caller's part of a letter.
-type share struct {
-	letter
-	bytes int
-
-	done    chan struct{} // closed once the rest is set
-	receipt receipt
-	err     error
-}
-
-// share sends a letter, as one with those of concurrent callers if it is small.
-func (b *Bus) share(ctx context.Context, l letter) (receipt, error) {
-	s := &share{letter: l, done: make(chan struct{})}
-	for i := range l.targets {
-		s.bytes += wireBytes(l.targets, i)
-	}
-	if s.bytes > splitBodyBytes/4 {
-		l.id = rand.Uint64()
-		return b.send(ctx, l)
-	}
-	select {
-	case b.shares <- s:
-	case <-b.stopped:
-		return receipt{}, pipe.ErrClosed
-	case <-ctx.Done():
-		return receipt{}, ctx.Err()
-	}
-	if err := receive(ctx, s.done); err != nil {
-		return receipt{}, err
-	}
-	return s.receipt, s.err
-}
-
-// sendForever has one letter on its way at a time, of all that gathered during the last.
-func (b *Bus) sendForever(ctx context.Context) {
-	for {
-		select {
-		case first := <-b.shares:
-			shares, l := b.gather([]*share{first}), letter{id: rand.Uint64()}
-			for _, s := range shares {
-				l.targets, l.writes = append(l.targets, s.targets...), append(l.writes, s.writes...)
-			}
-			r, err := b.send(ctx, l)
-			if pipe.Unhealthy(err) {
-				shares = b.gather(shares) // or those who wait would sit through a second timeout
-			}
-			for _, s := range shares {
-				s.receipt, s.err = r, err
-				close(s.done)
-			}
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-func (b *Bus) gather(shares []*share) []*share {
-	for bytes := 0; bytes < splitBodyBytes/2; {
-		select {
-		case s := <-b.shares:
-			shares, bytes = append(shares, s), bytes+s.bytes
-		default:
-			return shares
-		}
-	}
-	return shares
 }
 
 // Released tells the processes that wait for the leases of m's keys. It does not wait.

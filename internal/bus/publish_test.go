@@ -68,7 +68,7 @@ func TestSeizeWritesLeasesOnceAndNotOnAFullRedis(t *testing.T) {
 	assert.Equal(t, Current, n.judge(p, "k"))
 
 	k := keys("k").targets()
-	again, err := n.send(ctx, letter{id: p.ID, targets: k, writes: []write{{k[0], lease("resent")}}})
+	again, err := n.send(ctx, draft{id: p.ID, targets: k, writes: []write{{k[0], lease("resent")}}})
 	require.NoError(t, err)
 	assert.Equal(t, p, again.next)
 	assert.NotContains(t, values(), "resent")
@@ -137,14 +137,14 @@ func TestRetriesBackOffAndAreAnnouncedOnce(t *testing.T) {
 func TestABulkIsPacedByItsSubscribers(t *testing.T) {
 	targets := keys(numbered(2000, "%60d")...).targets()
 	inBubble(t, func(t *testing.T, _ *rig) {
-		errands, began := errandsOf(targets), time.Now()
-		for i := range errands {
-			errands[i].plan = announceOnly
+		tasks, began := tasksOf(targets), time.Now()
+		for i := range tasks {
+			tasks[i].plan = announceOnly
 		}
 		var sent []time.Duration
-		_, err := deliver(ctx, nil, errands, func(_ context.Context, l letter) (receipt, error) {
+		_, err := deliver(ctx, nil, tasks, func(_ context.Context, l draft) (ack, error) {
 			sent = append(sent, time.Since(began))
-			return receipt{announcement: announcement{payload: encode("", l.targets)}, subscribers: 1000}, nil
+			return ack{announcement: announcement{payload: encode("", l.targets)}, subscribers: 1000}, nil
 		})
 		require.NoError(t, err)
 		require.Len(t, sent, 5)
@@ -156,13 +156,13 @@ func TestABulkIsPacedByItsSubscribers(t *testing.T) {
 func TestAFullOutboxWidens(t *testing.T) {
 	changes := localChanges()
 	o := outbox{changes: changes}
-	assert.False(t, o.add(errandsOf(Message{Cache: "d", Keys: []string{"k"}}.targets())))
-	assert.True(t, o.add(errandsOf(keys(numbered(maxOutboxBytes/8000, "%8000d")...).targets())))
+	assert.False(t, o.add(tasksOf(Message{Cache: "d", Keys: []string{"k"}}.targets())))
+	assert.True(t, o.add(tasksOf(keys(numbered(maxOutboxBytes/8000, "%8000d")...).targets())))
 	assert.Less(t, o.len(), 100)
-	assert.Contains(t, o.errands, target{cache: "d", name: "k"})
+	assert.Contains(t, o.tasks, target{cache: "d", name: "k"})
 	assert.Equal(t, Outdated, changes.Judge(position{}, named("any")))
 
-	o.update(o.sample(func(errand) bool { return true }), func(e *errand, _ errand) { e.deleted, e.announced = true, true })
+	o.update(o.sample(func(task) bool { return true }), func(e *task, _ task) { e.deleted, e.announced = true, true })
 	assert.Zero(t, o.len())
 	assert.Empty(t, changes.names)
 }

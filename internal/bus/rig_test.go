@@ -147,17 +147,17 @@ func (f faulty) listen(ctx context.Context, patience time.Duration, subscribed f
 	})
 }
 
-func (f faulty) announce(ctx context.Context, letters []letter) ([]receipt, error) {
+func (f faulty) announce(ctx context.Context, drafts []draft) ([]ack, error) {
 	f.n.attempts.Add(1)
 	if f.n.cutOff.Load() {
 		return nil, pipe.ErrTimeout
 	}
-	receipts, err := f.server.announce(ctx, letters)
+	acks, err := f.server.announce(ctx, drafts)
 	f.wait()
 	if f.n.repliesLost.Load() {
 		return nil, pipe.ErrTimeout
 	}
-	return receipts, err
+	return acks, err
 }
 
 func (f faulty) read(ctx context.Context, from uint64, bytes int) (page, error) {

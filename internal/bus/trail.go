@@ -14,8 +14,8 @@ type trail struct {
 
 	step  uint64              // the last that was given out
 	steps map[position]uint64 // the records' positions, and the edge
-	// strangers were still off the trail after a reading of the head that began later.
-	strangers map[position]bool
+	// offTrail has the positions that were still off the trail after a reading of the head that began later.
+	offTrail map[position]bool
 
 	records   []*record // oldest first
 	passed    int       // how many of them the second pass has dealt with
@@ -123,21 +123,21 @@ func (c *Changes) rollBack(p position) (lost []*record) {
 	return lost
 }
 
-// disown notes that a position is not ahead, if it is off the trail.
-func (c *Changes) disown(p position) {
+// noteOffTrail notes that a position is not ahead, if it is off the trail.
+func (c *Changes) noteOffTrail(p position) {
 	const most = 4096
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.strangers == nil || len(c.strangers) >= most {
-		c.strangers = map[position]bool{}
+	if c.offTrail == nil || len(c.offTrail) >= most {
+		c.offTrail = map[position]bool{}
 	}
-	c.strangers[p] = true
+	c.offTrail[p] = true
 }
 
-func (c *Changes) disowned(p position) bool {
+func (c *Changes) knownOffTrail(p position) bool {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return c.strangers[p]
+	return c.offTrail[p]
 }
 
 // pick returns the oldest records that await their second pass, from the first that

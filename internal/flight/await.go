@@ -133,7 +133,7 @@ func (r *read[K, V]) leave(q *Request[K, V]) {
 	if mine {
 		r.inline.left = true
 	}
-	switch unwanted := mine || f.waiters == 0 && !f.paced; {
+	switch unwanted := mine || f.waiters == 0 && !f.paced(); {
 	case unwanted && f.state == waiting:
 		r.dropLocked(f, nil)
 	case unwanted && f.state == queued:

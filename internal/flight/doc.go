@@ -11,7 +11,9 @@
 // The files, in the order in which a Get meets them:
 //
 //	state.go    the states, and the one function that moves between them
-//	read.go     a caller joins or starts flights
+//	request.go  what a caller asks for, and gets
+//	read.go     one call, from its start to its answers
+//	join.go     the caller joins or starts flights
 //	await.go    it waits for them, and takes their results
 //	table.go    what a step does: park, send or land
 //	runner.go   exchanges with Redis, in batches

@@ -38,22 +38,22 @@ type examiner[K comparable, V any] struct {
 func (x *examiner[K, V]) examine(f *flight[K, V]) event {
 	switch r := &f.remote; {
 	case r.Err != nil:
-		if f.errand == reading || f.errand == checking || f.found.firstLook {
+		if f.sending == reading || f.sending == checking || f.found.firstLook {
 			f.silent = true
 			x.Counters.L2Errors.Add(1)
 		}
 		return unusable
-	case f.errand == checking:
+	case f.sending == checking:
 		return x.checkUses(f)
-	case f.errand == tagging:
+	case f.sending == tagging:
 		return x.catchUp()
-	case f.errand == filling || f.errand == releasing:
+	case f.sending == filling || f.sending == releasing:
 		return accepted
-	case f.errand == claiming && r.Lease == keyspace.Won:
+	case f.sending == claiming && r.Lease == keyspace.Won:
 		return won
-	case f.errand == claiming && r.Lease == keyspace.Held:
-		return held
-	case f.errand == reading && r.Raw == "" && f.doubts != nil:
+	case f.sending == claiming && r.Lease == keyspace.HeldByOther:
+		return heldByOther
+	case f.sending == reading && r.Raw == "" && f.doubts != nil:
 		return x.explainAbsence(&f.doubts.Value)
 	default:
 		return x.open(f)
@@ -107,7 +107,7 @@ func (x *examiner[K, V]) open(f *flight[K, V]) event {
 	f.uses = entry.UseNames(nil, f.remote.Uses)
 	current := x.current(f, env.Position)
 	f.found.sameWrite = current && f.replaces != nil && f.replaces.Value.SameWrite(&env)
-	if !current || f.found.sameWrite && f.due {
+	if !current || f.found.sameWrite && f.cause == entry.Due { // it is as near its end in L2
 		return miss
 	}
 

@@ -21,17 +21,16 @@ type flight[K comparable, V any] struct {
 	mark     *bus.Mark          // taken before it read anything
 	replaces *entry.Entry[K, V] // set if it is a refresh, which its reader does not wait for
 	doubts   *entry.Entry[K, V] // set if its callers wait to know whether this entry is still good
-	due      bool               // that entry is near its end, so the same write from L2 will not do
-	paced    bool               // it holds a place among the reloads of an outage
+	cause    entry.Verdict      // of the entry that it replaces
 	changed  bool               // its key has changed within the last minute
 	result   scope.Result       // by which a loader waits for it
 
 	// These belong to its runner from a step that sends until the next step, and are
 	// otherwise guarded by the table's mu.
-	errand state // what is being sent; a copy, since a wake-up writes to the machine
-	remote keyspace.Entry
-	reply  event
-	found  found[K, V]
+	sending state // what is being sent; a copy, since a wake-up writes to the machine
+	remote  keyspace.Attempt
+	reply   event
+	found   found[K, V]
 	outcome[K, V]
 
 	// These are guarded by the table's mu.
@@ -48,8 +47,7 @@ type flight[K comparable, V any] struct {
 	metHolder  bool          // itself, and not only through its caller's earlier flights
 	leasedAt   time.Duration // when its last claim or renewal was sent
 	queuedAt   time.Duration
-	readmitted bool       // it has been at the head of the queue, and left to claim again
-	reserved   bool       // a slot is kept for its return
+	admission  admission
 	job        *job[K, V] // set when it starts loading
 
 	// Both are made, under the table's mu, as soon as any goroutine but the one that started
@@ -57,6 +55,9 @@ type flight[K comparable, V any] struct {
 	// its load began, and at the latest with done.
 	early, done chan struct{}
 }
+
+// paced reports whether the flight holds a place among the reloads of an outage.
+func (f *flight[K, V]) paced() bool { return f.cause == entry.Doubtful }
 
 // An origin is what a flight keeps of the call that started it.
 type origin[K comparable, V any] struct {
@@ -87,15 +88,15 @@ type outcome[K comparable, V any] struct {
 	source   Source
 	answered bool // early was closed before the landing; entry and source do not change after that
 
-	product    *product[K, V] // what is to be stored; nil for a value from L2
-	uses       []bus.Name     // what the outcome depends on, beyond the key and its tags
-	usesMark   *bus.Mark      // taken before those were read
-	asOf       time.Duration  // when the outcome was last known to be right
-	knownRight time.Duration  // the later of asOf and the proof at the landing
-	silent     bool           // L2 did not answer a read
-	unstored   bool           // the outcome is for the flight's callers only, and outdates what is stored
-	fenced     bool           // an invalidation has overtaken the flight, or may have
-	failed     bool           // err is the source's
+	prepared   *preparedValue[K, V] // what is to be stored; nil for a value from L2
+	uses       []bus.Name           // what the outcome depends on, beyond the key and its tags
+	usesMark   *bus.Mark            // taken before those were read
+	asOf       time.Duration        // when the outcome was last known to be right
+	knownRight time.Duration        // the later of asOf and the proof at the landing
+	silent     bool                 // L2 did not answer a read
+	unstored   bool                 // the outcome is for the flight's callers only, and outdates what is stored
+	fenced     bool                 // an invalidation has overtaken the flight, or may have
+	failed     bool                 // err is the source's
 }
 
 // An ownValue is a value that cannot be copied exactly, so only one caller may have it.
@@ -115,33 +116,33 @@ func (f *flight[K, V]) storing() bool {
 	return f.purpose == write || f.state == tagging || f.state == filling
 }
 
-// A line is a list of flights, oldest first. A flight is in at most one.
-type line[K comparable, V any] struct{ front, back *flight[K, V] }
+// A list holds flights, oldest first. A flight is in at most one.
+type list[K comparable, V any] struct{ front, back *flight[K, V] }
 
 type place[K comparable, V any] struct {
-	line       *line[K, V]
+	list       *list[K, V]
 	prev, next *flight[K, V]
 }
 
 // insert puts f before another flight, or last if that is nil.
-func (l *line[K, V]) insert(f, before *flight[K, V]) {
-	f.place = place[K, V]{line: l, next: before, prev: *l.linkBack(before)}
+func (l *list[K, V]) insert(f, before *flight[K, V]) {
+	f.place = place[K, V]{list: l, next: before, prev: *l.linkBack(before)}
 	*l.linkForward(f.prev), *l.linkBack(f.next) = f, f
 }
 
-func (l *line[K, V]) remove(f *flight[K, V]) {
+func (l *list[K, V]) remove(f *flight[K, V]) {
 	*l.linkForward(f.prev), *l.linkBack(f.next) = f.next, f.prev
 	f.place = place[K, V]{}
 }
 
-func (l *line[K, V]) linkForward(from *flight[K, V]) **flight[K, V] {
+func (l *list[K, V]) linkForward(from *flight[K, V]) **flight[K, V] {
 	if from == nil {
 		return &l.front
 	}
 	return &from.next
 }
 
-func (l *line[K, V]) linkBack(from *flight[K, V]) **flight[K, V] {
+func (l *list[K, V]) linkBack(from *flight[K, V]) **flight[K, V] {
 	if from == nil {
 		return &l.back
 	}

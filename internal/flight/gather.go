@@ -18,7 +18,7 @@ const (
 
 // gathersLocked reports whether f may share a call to LoadMany with other callers' keys.
 func (t *Table[K, V]) gathersLocked(f *flight[K, V]) bool {
-	return t.canGather() && f.inline == nil && !f.paced && f.current && t.failures[f.Name] == nil
+	return t.canGather() && f.inline == nil && !f.paced() && f.current && t.failures[f.Name] == nil
 }
 
 func (t *Table[K, V]) canGather() bool {
@@ -29,11 +29,11 @@ func (t *Table[K, V]) canGather() bool {
 // does not wait. One that closely follows another does, for as long as more may be on their way.
 func (t *Table[K, V]) pausedUntilLocked(f *flight[K, V]) time.Duration {
 	q := &t.queue
-	onTheirWay := t.census[claiming]
+	onTheirWay := t.inState[claiming]
 	if t.forecast.misses > 0 {
-		onTheirWay += t.census[reading]
+		onTheirWay += t.inState[reading]
 	}
-	if q.busy+onTheirWay == 0 || f.keys > 1 || f.readmitted || t.census[queued] >= t.MaxBatch || !t.gathersLocked(f) {
+	if q.busy+onTheirWay == 0 || f.keys > 1 || f.admission != firstTime || t.inState[queued] >= t.MaxBatch || !t.gathersLocked(f) {
 		return 0
 	}
 	return q.lastStart + q.pause
@@ -73,11 +73,11 @@ func (t *Table[K, V]) gatherLocked(first *flight[K, V]) []*flight[K, V] {
 	}
 	// One changed key would send the whole call to the primary, if the loader asks.
 	apart := t.SourceLag > 0 && (t.traits.AsksChanges.Load() || t.loadTime.Load() == 0)
-	newestFirst := first != first.line.front
-	for r := range t.queue.lines {
-		f := t.queue.lines[r].front
+	newestFirst := first != first.list.front
+	for r := range t.queue.lists {
+		f := t.queue.lists[r].front
 		if newestFirst {
-			f = t.queue.lines[r].back
+			f = t.queue.lists[r].back
 		}
 		for scanned := 0; f != nil && len(flights) < limit && scanned/2 < limit; scanned++ {
 			related := f.call == first.call || gathers && t.gathersLocked(f)

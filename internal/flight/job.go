@@ -104,12 +104,12 @@ func (t *Table[K, V]) attempt(ctx context.Context, j *job[K, V], flights []*flig
 	for i, f := range flights {
 		keys[i] = f.Key
 	}
-	var products []*product[K, V]
+	var results []*preparedValue[K, V]
 	err = t.guard(ctx, &j.origin, scope.Scope{Load: &j.Load}, func(ctx context.Context) error {
 		values, delta, err := t.callLoader(ctx, &j.origin, keys)
 		if err == nil {
 			t.loadTime.Store(int64(smooth(time.Duration(t.loadTime.Load()), delta)))
-			products = t.prepareLoad(j, flights, values, delta)
+			results = t.prepareLoad(j, flights, values, delta)
 		}
 		return err
 	})
@@ -123,7 +123,7 @@ func (t *Table[K, V]) attempt(ctx context.Context, j *job[K, V], flights []*flig
 	defer t.unlock()
 	for i, f := range flights {
 		if f.state == loading {
-			t.advanceLocked(f, t.takeLocked(f, products[i]))
+			t.advanceLocked(f, t.takeLocked(f, results[i]))
 		}
 		// Callers that came before the load began need not wait for the fill: whatever it finds,
 		// the value was read while they waited.

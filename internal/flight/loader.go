@@ -31,13 +31,13 @@ func (t *Table[K, V]) trace(ctx context.Context, stage Stage) (context.Context, 
 
 func endNothing(error) {}
 
-// A lender is a context that shows the values of a read, for as long as it has one.
-type lender struct {
+// A readValues is a context that shows the values of a read, for as long as it has one.
+type readValues struct {
 	context.Context
 	read atomic.Pointer[context.Context]
 }
 
-func (l *lender) Value(key any) any {
+func (l *readValues) Value(key any) any {
 	if read := l.read.Load(); read != nil {
 		if value := (*read).Value(key); value != nil {
 			return value
@@ -52,15 +52,15 @@ func (l *lender) Value(key any) any {
 // trace hook sees the read's values, by which a span finds its parent, and the loader sees
 // what the hook has added.
 func (t *Table[K, V]) guard(ctx context.Context, o *origin[K, V], s scope.Scope, work func(context.Context) error) (err error) {
-	var lent *lender
+	var values *readValues
 	if o.ctx != nil && o.inline == nil {
-		lent = &lender{Context: ctx}
-		lent.read.Store(new(context.WithoutCancel(o.ctx)))
-		ctx = lent
+		values = &readValues{Context: ctx}
+		values.read.Store(new(context.WithoutCancel(o.ctx)))
+		ctx = values
 	}
 	ctx, endStage := t.trace(ctx, StageLoad)
-	if lent != nil && !t.InheritValues {
-		lent.read.Store(nil)
+	if values != nil && !t.InheritValues {
+		values.read.Store(nil)
 	}
 	ctx, leave := scope.Enter(ctx, s)
 	defer leave()

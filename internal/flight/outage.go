@@ -18,8 +18,8 @@ const (
 // While Redis is out of reach every warm key needs one, and no lease holds back other
 // processes. It is guarded by the table's mu.
 type outage[K comparable, V any] struct {
-	turns     turns[K, V]
-	scheduled map[string]bool // the names in turns
+	pending   reloadHeap[K, V]
+	scheduled map[string]bool // the names in pending
 	arrivals  uint64
 	active    int // paced flights
 
@@ -28,8 +28,8 @@ type outage[K comparable, V any] struct {
 	sizedAt      time.Duration
 }
 
-// A turn is a key that has been read under the outage rule.
-type turn[K comparable, V any] struct {
+// A pendingReload is a key that has been read under the outage rule.
+type pendingReload[K comparable, V any] struct {
 	entry.Address[K]
 	entry   *entry.Entry[K, V]
 	due     time.Duration // when it can no longer be served, less a margin
@@ -37,7 +37,7 @@ type turn[K comparable, V any] struct {
 }
 
 func (o *outage[K, V]) schedule(t *Table[K, V], a *entry.Address[K], e *entry.Entry[K, V]) {
-	if o.scheduled[a.Name] || len(o.turns) >= maxOutageKeys || t.backingOffLocked(a.Name, t.Trust.Now()) != nil {
+	if o.scheduled[a.Name] || len(o.pending) >= maxOutageKeys || t.backingOffLocked(a.Name, t.Trust.Now()) != nil {
 		return
 	}
 	if o.scheduled == nil {
@@ -46,24 +46,24 @@ func (o *outage[K, V]) schedule(t *Table[K, V], a *entry.Address[K], e *entry.En
 	o.scheduled[a.Name] = true
 	o.arrivals++
 	limit := t.Trust.KnownRight(e.Value.AsOf, t.Trust.Proof()) + t.group.OutageStaleness - t.group.OutageStaleness/10
-	heap.Push(&o.turns, &turn[K, V]{*a, e, min(limit, e.Value.Expires), o.arrivals})
+	heap.Push(&o.pending, &pendingReload[K, V]{*a, e, min(limit, e.Value.Expires), o.arrivals})
 }
 
 // paceLocked starts the reloads whose turn has come.
 func (t *Table[K, V]) paceLocked() {
 	o := &t.outage
-	if len(o.turns) == 0 {
+	if len(o.pending) == 0 {
 		return
 	}
 	at := t.Moment()
 	if at.Now-o.sizedAt >= PollInterval {
 		t.sizeOutageLocked(at.Now)
 	}
-	for len(o.turns) > 0 && o.active <= (o.loads-1)*o.batch {
+	for len(o.pending) > 0 && o.active <= (o.loads-1)*o.batch {
 		t.calls++
 		from := origin[K, V]{call: t.calls, keys: o.batch, batch: o.batch > 1}
-		for started := 0; started < o.batch && len(o.turns) > 0; {
-			next := heap.Pop(&o.turns).(*turn[K, V])
+		for started := 0; started < o.batch && len(o.pending) > 0; {
+			next := heap.Pop(&o.pending).(*pendingReload[K, V])
 			delete(o.scheduled, next.Name)
 			if t.Judge(next.entry, at, 0) == entry.Doubtful && t.refreshableLocked(&next.Address, next.entry) {
 				t.startRefreshLocked(&next.Address, next.entry, entry.Doubtful, from, at.Now)
@@ -71,8 +71,8 @@ func (t *Table[K, V]) paceLocked() {
 			}
 		}
 	}
-	if len(o.turns) == 0 {
-		o.turns, o.scheduled = nil, nil // neither ever shrinks
+	if len(o.pending) == 0 {
+		o.pending, o.scheduled = nil, nil // neither ever shrinks
 	}
 }
 
@@ -81,8 +81,8 @@ func (t *Table[K, V]) sizeOutageLocked(now time.Duration) {
 	const steps = 32
 	o, step := &t.outage, t.group.OutageStaleness/steps
 	var dueWithin [steps]int
-	for _, turn := range o.turns {
-		dueWithin[min(max((turn.due-now)/step, 0), steps-1)]++
+	for _, r := range o.pending {
+		dueWithin[min(max((r.due-now)/step, 0), steps-1)]++
 	}
 	keys, atOnce := 0, 0.0
 	for i, count := range dueWithin {
@@ -96,18 +96,18 @@ func (t *Table[K, V]) sizeOutageLocked(now time.Duration) {
 	o.loads = min(max(int(math.Ceil(atOnce/float64(o.batch))), fewLoads), t.MaxLoads)
 }
 
-// turns is a heap, with the key that is due first on top.
-type turns[K comparable, V any] []*turn[K, V]
+// A reloadHeap has the key that is due first on top.
+type reloadHeap[K comparable, V any] []*pendingReload[K, V]
 
-func (h turns[K, V]) Len() int      { return len(h) }
-func (h turns[K, V]) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
-func (h *turns[K, V]) Push(x any)   { *h = append(*h, x.(*turn[K, V])) }
+func (h reloadHeap[K, V]) Len() int      { return len(h) }
+func (h reloadHeap[K, V]) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+func (h *reloadHeap[K, V]) Push(x any)   { *h = append(*h, x.(*pendingReload[K, V])) }
 
-func (h turns[K, V]) Less(i, j int) bool {
+func (h reloadHeap[K, V]) Less(i, j int) bool {
 	return h[i].due < h[j].due || h[i].due == h[j].due && h[i].arrival < h[j].arrival
 }
 
-func (h *turns[K, V]) Pop() any {
+func (h *reloadHeap[K, V]) Pop() any {
 	last := (*h)[len(*h)-1]
 	(*h)[len(*h)-1] = nil
 	*h = (*h)[:len(*h)-1]

@@ -16,7 +16,7 @@ const (
 	renewInterval = keyspace.LeaseTime / 4
 )
 
-// A rank says which line of the queue a flight waits in.
+// A rank says which list of the queue a flight waits in.
 type rank uint8
 
 const (
@@ -27,10 +27,19 @@ const (
 	rankCount
 )
 
+// An admission says whether a flight has been at the head of the queue, and left to claim again.
+type admission uint8
+
+const (
+	firstTime  admission = iota
+	readmitted           // it returns to the head
+	reserved             // the same, and a slot is kept for it meanwhile
+)
+
 // A queue owns a cache's slots, one for each call to its loaders. It is guarded by the table's mu.
 type queue[K comparable, V any] struct {
-	lines  [rankCount]line[K, V]
-	weight int // of the flights in lines; a lone read weighs keysPerRead
+	lists  [rankCount]list[K, V]
+	weight int // of the flights in lists; a lone read weighs keysPerRead
 
 	limit limit
 	// busy counts the jobs, and the slots that are reserved. It is above the limit only just
@@ -55,17 +64,17 @@ func (t *Table[K, V]) enqueueLocked(f *flight[K, V]) {
 	f.queuedAt = now
 	t.Counters.Queued.Add(1)
 	q.weight += f.weight()
-	if f.readmitted {
+	if f.admission != firstTime {
 		f.rank = min(f.rank, known)
-		q.lines[f.rank].insert(f, q.lines[f.rank].front)
+		q.lists[f.rank].insert(f, q.lists[f.rank].front)
 	} else {
-		q.lines[f.rank].insert(f, nil)
+		q.lists[f.rank].insert(f, nil)
 	}
 
 	room := [rankCount]int{known: 2 * MaxQueued, ordinary: MaxQueued}[f.rank]
 	parked := t.parkLocked(f, now)
 	switch {
-	case !parked || f.readmitted || f.paced:
+	case !parked || f.admission != firstTime || f.paced():
 	case f.waiters == 0 && !q.hasRoom(q.busy):
 		t.abandonLocked(f)
 	case room > 0 && q.weight > room*keysPerRead:
@@ -75,7 +84,7 @@ func (t *Table[K, V]) enqueueLocked(f *flight[K, V]) {
 }
 
 func (t *Table[K, V]) dequeueLocked(f *flight[K, V]) {
-	f.line.remove(f)
+	f.list.remove(f)
 	t.queue.weight -= f.weight()
 	t.Counters.Queued.Add(-1)
 }
@@ -97,24 +106,24 @@ func (q *queue[K, V]) promote(f *flight[K, V], to rank) {
 	}
 	f.rank = to
 	if f.state == queued {
-		f.line.remove(f)
-		q.lines[to].insert(f, nil)
+		f.list.remove(f)
+		q.lists[to].insert(f, nil)
 	}
 }
 
 func (q *queue[K, V]) cancelReservation(f *flight[K, V]) {
-	if f.reserved {
-		f.reserved = false
+	if f.admission == reserved {
+		f.admission = readmitted
 		q.busy--
 	}
 }
 
-// next returns the flight that should have a slot now, if any. Each line is first in, first
+// next returns the flight that should have a slot now, if any. Each list is first in, first
 // out, until its oldest flight has used up half of the time that its callers can spare.
 // Serving such flights would only make every later one as late, so the newest go first.
 func (q *queue[K, V]) next(now, loadTime time.Duration) *flight[K, V] {
 	// Loaders that read their own cache could fill every slot, and wait for a free one.
-	if f := q.lines[nested].front; f != nil && q.hasRoom(q.busy-q.blocked) {
+	if f := q.lists[nested].front; f != nil && q.hasRoom(q.busy-q.blocked) {
 		return f
 	}
 	if !q.hasRoom(q.busy) {
@@ -125,10 +134,10 @@ func (q *queue[K, V]) next(now, loadTime time.Duration) *flight[K, V] {
 		order = [...]rank{known, bulk, ordinary}
 	}
 	for _, r := range order {
-		switch oldest := q.lines[r].front; {
+		switch oldest := q.lists[r].front; {
 		case oldest == nil:
-		case r != bulk && !oldest.readmitted && now-oldest.queuedAt > (oldest.wantedBy-loadTime-oldest.queuedAt)/2:
-			return q.lines[r].back
+		case r != bulk && oldest.admission == firstTime && now-oldest.queuedAt > (oldest.wantedBy-loadTime-oldest.queuedAt)/2:
+			return q.lists[r].back
 		default:
 			return oldest
 		}
@@ -167,13 +176,16 @@ func (t *Table[K, V]) grantLocked(flights []*flight[K, V], now time.Duration) {
 		} else {
 			t.advanceLocked(f, granted)
 		}
-		f.readmitted = f.state == claiming
+		f.admission = firstTime
+		if f.state == claiming {
+			f.admission = readmitted
+		}
 		if f.state == loading {
 			granting = append(granting, f)
 		}
 	}
 	if len(granting) == 0 {
-		first.reserved = true // or else the whole queue would go and claim again
+		first.admission = reserved // or else the whole queue would go and claim again
 		return
 	}
 	t.startJobLocked(granting, now)

@@ -60,9 +60,9 @@ func (t *Table[K, V]) startRefreshLocked(a *entry.Address[K], e *entry.Entry[K, 
 		p = recheck
 	}
 	f := t.newFlightLocked(a, p, o, now)
-	f.replaces, f.due, f.paced, f.wantedBy = e, v == entry.Due, v == entry.Doubtful, f.deadline
+	f.replaces, f.cause, f.wantedBy = e, v, f.deadline
 	f.changed = t.changedLately(a)
-	if f.paced {
+	if f.paced() {
 		t.outage.active++
 	}
 	t.Postpone(&e.Value, entry.Never)
@@ -79,7 +79,7 @@ func (t *Table[K, V]) startRefreshLocked(a *entry.Address[K], e *entry.Entry[K, 
 
 // endRefreshLocked says when the entry may be refreshed next, should it still be in L1.
 func (t *Table[K, V]) endRefreshLocked(f *flight[K, V]) {
-	if f.paced {
+	if f.paced() {
 		t.outage.active--
 	}
 	it, now := &f.replaces.Value, t.Trust.Now()
@@ -93,7 +93,7 @@ func (t *Table[K, V]) endRefreshLocked(f *flight[K, V]) {
 	case f.source == FromLoader:
 		t.Counters.Refreshes.Add(1)
 		// Without a word from Redis, an invalidation may merely not have arrived.
-		if f.product.differs && !f.fenced && (f.found.sameWrite || t.group.Remote == nil) {
+		if f.prepared.differs && !f.fenced && (f.found.sameWrite || t.group.Remote == nil) {
 			t.Counters.Unpublished.Add(1)
 		}
 	}

@@ -26,16 +26,16 @@ type Remote interface {
 
 // Batch is one exchange, as keyspace.Batch documents it.
 type Batch interface {
-	Read(_ *keyspace.Entry, expect int)
-	ReadAndClaim(_ *keyspace.Entry, expect int)
-	Check(*keyspace.Entry)
-	Claim(_ *keyspace.Entry, await bool)
-	Seize(*keyspace.Entry)
-	Delegate(*keyspace.Entry) encoding.BinaryMarshaler
-	Renew(*keyspace.Entry)
-	Tag(_ *keyspace.Entry, life time.Duration)
-	Fill(_ *keyspace.Entry, envelope string, life time.Duration)
-	Release(_ *keyspace.Entry, keepValue bool)
+	Read(_ *keyspace.Attempt, expect int)
+	ReadAndClaim(_ *keyspace.Attempt, expect int)
+	Check(*keyspace.Attempt)
+	Claim(_ *keyspace.Attempt, await bool)
+	Seize(*keyspace.Attempt)
+	Delegate(*keyspace.Attempt) encoding.BinaryMarshaler
+	Renew(*keyspace.Attempt)
+	Tag(_ *keyspace.Attempt, life time.Duration)
+	Fill(_ *keyspace.Attempt, envelope string, life time.Duration)
+	Release(_ *keyspace.Attempt, keepValue bool)
 
 	Send()
 	Wait(context.Context) error

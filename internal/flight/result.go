@@ -14,11 +14,11 @@ import (
 	"github.com/tiercache/tiercache/xfetch"
 )
 
-// A product is what a load or a Set has made of one key: a value that is ready for both
+// A preparedValue is what a load or a Set has made of one key: a value that is ready for both
 // tiers, the loader's own value, or an error.
-type product[K comparable, V any] struct {
+type preparedValue[K comparable, V any] struct {
 	entry.Packed[K, V]
-	basis
+	dependencies
 	own *V
 	err error
 
@@ -26,18 +26,18 @@ type product[K comparable, V any] struct {
 	differs     bool // from the entry that it replaces
 }
 
-// A basis is what a value depends on, beyond its key and its key's tags.
-type basis struct {
+// dependencies are what a value rests on, beyond its key and its key's tags.
+type dependencies struct {
 	parts, tags []xfetch.Use
 	names       []bus.Name // of both
 	mark        *bus.Mark  // taken before any of them was read
 	asOf        time.Duration
 }
 
-// prepareLoad makes products of a loader's values. It calls the application's functions.
-func (t *Table[K, V]) prepareLoad(j *job[K, V], flights []*flight[K, V], values []*V, delta time.Duration) []*product[K, V] {
+// prepareLoad prepares a loader's values. It calls the application's functions.
+func (t *Table[K, V]) prepareLoad(j *job[K, V], flights []*flight[K, V], values []*V, delta time.Duration) []*preparedValue[K, V] {
 	lineage := j.Lineage()
-	b := basis{names: entry.UseNames(nil, lineage.Uses), mark: j.mark, asOf: min(j.began, lineage.AsOf)}
+	b := dependencies{names: entry.UseNames(nil, lineage.Uses), mark: j.mark, asOf: min(j.began, lineage.AsOf)}
 	for _, u := range lineage.Uses {
 		if u.Kind == xfetch.Part {
 			b.parts = append(b.parts, u)
@@ -45,10 +45,10 @@ func (t *Table[K, V]) prepareLoad(j *job[K, V], flights []*flight[K, V], values 
 			b.tags = append(b.tags, u)
 		}
 	}
-	products := make([]*product[K, V], len(flights))
+	results := make([]*preparedValue[K, V], len(flights))
 	for i, f := range flights {
 		p := t.prepare(&f.Address, values[i], delta, b)
-		products[i] = p
+		results[i] = p
 		if lineage.Err != nil {
 			p.Entry, p.own, p.err = nil, nil, lineage.Err
 		}
@@ -71,7 +71,7 @@ func (t *Table[K, V]) prepareLoad(j *job[K, V], flights []*flight[K, V], values 
 		}
 		p.differs = f.replaces != nil && t.changedUnannounced(&f.replaces.Value, &p.Entry.Value, names)
 	}
-	return products
+	return results
 }
 
 // changedUnannounced reports whether a refresh has found a change that no lag explains.
@@ -80,9 +80,9 @@ func (t *Table[K, V]) changedUnannounced(old, now *entry.Item[V], names []bus.Na
 	return !old.Provisional && !lagged && t.Differ(old, now)
 }
 
-// prepare makes a product of a value, which is nil for a key that the source lacks.
-func (t *Table[K, V]) prepare(a *entry.Address[K], v *V, delta time.Duration, b basis) *product[K, V] {
-	p := &product[K, V]{basis: b}
+// prepare readies a value, which is nil for a key that the source lacks.
+func (t *Table[K, V]) prepare(a *entry.Address[K], v *V, delta time.Duration, b dependencies) *preparedValue[K, V] {
+	p := &preparedValue[K, V]{dependencies: b}
 	p.Packed, p.err = t.Pack(a, v, delta)
 	p.names, p.tags = entry.TagNames(slices.Clip(p.names), p.Tags), slices.Clip(p.tags)
 	for _, tag := range p.Tags {
@@ -115,9 +115,9 @@ func (t *Table[K, V]) countUnstorable(counter *atomic.Uint64, why error) {
 	}
 }
 
-// takeLocked makes a product the outcome of a loading flight, and returns the event for that.
-func (t *Table[K, V]) takeLocked(f *flight[K, V], p *product[K, V]) event {
-	f.product, f.uses, f.usesMark, f.asOf = p, p.names, p.mark, p.asOf
+// takeLocked makes a prepared value the outcome of a loading flight, and returns the event for that.
+func (t *Table[K, V]) takeLocked(f *flight[K, V], p *preparedValue[K, V]) event {
+	f.prepared, f.uses, f.usesMark, f.asOf = p, p.names, p.mark, p.asOf
 	f.remote.Uses, f.remote.Position = nil, p.Envelope.Position
 	switch {
 	case p.own != nil:
@@ -144,7 +144,7 @@ func (t *Table[K, V]) takeLocked(f *flight[K, V], p *product[K, V]) event {
 	return loaded
 }
 
-func (t *Table[K, V]) lifeInRedis(p *product[K, V]) time.Duration {
+func (t *Table[K, V]) lifeInRedis(p *preparedValue[K, V]) time.Duration {
 	if p.Envelope.NotFound {
 		return p.Envelope.Life
 	}

@@ -69,7 +69,7 @@ func (t *Table[K, V]) takeReadyLocked() (ready, stranded []*flight[K, V]) {
 func (t *Table[K, V]) send(flights []*flight[K, V]) Batch {
 	batch, expect := t.group.Remote.Batch(len(flights)), int(t.usualBytes.Load())
 	for _, f := range flights {
-		switch r := &f.remote; f.errand {
+		switch r := &f.remote; f.sending {
 		case reading:
 			batch.Read(r, expect)
 		case checking:
@@ -81,12 +81,12 @@ func (t *Table[K, V]) send(flights []*flight[K, V]) Batch {
 				batch.Claim(r, f.replaces == nil)
 			}
 		case tagging:
-			r.Uses = slices.Clone(f.product.tags)
-			batch.Tag(r, t.lifeInRedis(f.product))
+			r.Uses = slices.Clone(f.prepared.tags)
+			batch.Tag(r, t.lifeInRedis(f.prepared))
 		case filling:
-			stored := f.product.Encode(f.Tags, r.TagStamps, f.product.parts, r.Uses)
+			stored := f.prepared.Encode(f.Tags, r.TagStamps, f.prepared.parts, r.Uses)
 			t.noteSize(stored)
-			batch.Fill(r, stored, t.lifeInRedis(f.product))
+			batch.Fill(r, stored, t.lifeInRedis(f.prepared))
 		case releasing:
 			batch.Release(r, !f.unstored)
 		}
@@ -131,10 +131,10 @@ func (t *Table[K, V]) recordLocked(f *flight[K, V], sent, now time.Duration) {
 	switch {
 	case f.reply == won:
 		f.leasedAt = sent
-	case f.reply == held:
+	case f.reply == heldByOther:
 		t.meetHolderLocked(f, now)
 	case f.reply != accepted:
-	case f.errand == tagging:
+	case f.sending == tagging:
 		// A tag that the key does not tell has its token only now:
 		//
 		//	1. The loader reads the old row.
@@ -148,7 +148,7 @@ func (t *Table[K, V]) recordLocked(f *flight[K, V], sent, now time.Duration) {
 		}
 	case f.remote.Lease == keyspace.Lost:
 		f.fenced = f.fenced || now-f.leasedAt < keyspace.LeaseTime // or else it may only have lapsed
-	case f.errand == filling && len(f.uses) == 0:
+	case f.sending == filling && len(f.uses) == 0:
 		f.asOf = sent // the fill shows that no invalidation had come by then
 	}
 }

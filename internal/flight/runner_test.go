@@ -35,26 +35,26 @@ type exchange struct {
 	Batch
 	script  *script
 	steps   []string
-	entries []*keyspace.Entry
-	reply   chan func(*keyspace.Entry)
+	entries []*keyspace.Attempt
+	reply   chan func(*keyspace.Attempt)
 }
 
 func (s *script) Batch(int) Batch {
-	return &exchange{script: s, reply: make(chan func(*keyspace.Entry), 1)}
+	return &exchange{script: s, reply: make(chan func(*keyspace.Attempt), 1)}
 }
 func (s *script) Down(string) bool                      { return false }
 func (s *script) CatchUp(context.Context, string) error { return <-s.caught }
 
-func (x *exchange) add(step string, e *keyspace.Entry) {
+func (x *exchange) add(step string, e *keyspace.Attempt) {
 	x.steps, x.entries = append(x.steps, step), append(x.entries, e)
 }
 
-func (x *exchange) Read(e *keyspace.Entry, _ int)                     { x.add("read", e) }
-func (x *exchange) Claim(e *keyspace.Entry, _ bool)                   { x.add("claim", e) }
-func (x *exchange) Tag(e *keyspace.Entry, _ time.Duration)            { x.add("tag", e) }
-func (x *exchange) Fill(e *keyspace.Entry, _ string, _ time.Duration) { x.add("fill", e) }
-func (x *exchange) Release(e *keyspace.Entry, _ bool)                 { x.add("release", e) }
-func (x *exchange) Send()                                             { x.script.sent <- x }
+func (x *exchange) Read(e *keyspace.Attempt, _ int)                     { x.add("read", e) }
+func (x *exchange) Claim(e *keyspace.Attempt, _ bool)                   { x.add("claim", e) }
+func (x *exchange) Tag(e *keyspace.Attempt, _ time.Duration)            { x.add("tag", e) }
+func (x *exchange) Fill(e *keyspace.Attempt, _ string, _ time.Duration) { x.add("fill", e) }
+func (x *exchange) Release(e *keyspace.Attempt, _ bool)                 { x.add("release", e) }
+func (x *exchange) Send()                                               { x.script.sent <- x }
 
 func (x *exchange) Wait(ctx context.Context) error {
 	select {
@@ -69,7 +69,7 @@ func (x *exchange) Wait(ctx context.Context) error {
 }
 
 // expect answers the next exchange, and returns once all that follows from it has happened.
-func (s *script) expect(steps string, reply func(*keyspace.Entry)) {
+func (s *script) expect(steps string, reply func(*keyspace.Attempt)) {
 	s.t.Helper()
 	synctest.Wait()
 	require.NotEmpty(s.t, s.sent, "expected %s", steps)
@@ -79,9 +79,9 @@ func (s *script) expect(steps string, reply func(*keyspace.Entry)) {
 	synctest.Wait()
 }
 
-func nothing(*keyspace.Entry) {}
-func becomes(l keyspace.Lease) func(*keyspace.Entry) {
-	return func(e *keyspace.Entry) { e.Lease, e.Holder = l, "other" }
+func nothing(*keyspace.Attempt) {}
+func becomes(l keyspace.Lease) func(*keyspace.Attempt) {
+	return func(e *keyspace.Attempt) { e.Lease, e.Holder = l, "other" }
 }
 
 func scripted(t *testing.T, load func(context.Context, string) (int, error), test func(*script, *Table[string, int])) {
@@ -152,7 +152,7 @@ func TestALostLeaseSendsALaterReadBackToTheStart(t *testing.T) {
 		s.expect("fill", becomes(keyspace.Lost))
 		assert.Empty(s.t, later)
 		assert.Nil(s.t, table.L1.Get("k"))
-		s.expect("read", func(e *keyspace.Entry) { e.Err = pipe.ErrTimeout })
+		s.expect("read", func(e *keyspace.Attempt) { e.Err = pipe.ErrTimeout })
 		assert.Equal(s.t, FromLoader, (<-later).Source)
 	})
 }
@@ -163,12 +163,12 @@ func TestAWakeUpDuringTheClaimLeadsToARead(t *testing.T) {
 		answer := get(ctx, table)
 		s.expect("read", nothing)
 		table.wake([]string{"k"})
-		s.expect("claim", becomes(keyspace.Held))
+		s.expect("claim", becomes(keyspace.HeldByOther))
 		s.expect("read", nothing)
-		s.expect("claim", becomes(keyspace.Held))
+		s.expect("claim", becomes(keyspace.HeldByOther))
 		assert.Empty(s.t, s.sent)
 		time.Sleep(PollInterval)
-		s.expect("claim", becomes(keyspace.Held))
+		s.expect("claim", becomes(keyspace.HeldByOther))
 		leave()
 		assert.ErrorIs(s.t, (<-answer).Err, context.Canceled)
 		assert.Zero(s.t, table.Len(), "nobody waits for it")
@@ -198,7 +198,7 @@ func TestALeaseThatOutlivesItsFlightIsReleased(t *testing.T) {
 		get(s.t.Context(), table)
 		s.expect("read", nothing)
 		s.expect("claim", becomes(keyspace.Won))
-		s.expect("fill", func(e *keyspace.Entry) { e.Err = pipe.ErrTimeout })
+		s.expect("fill", func(e *keyspace.Attempt) { e.Err = pipe.ErrTimeout })
 		assert.NotNil(s.t, table.L1.Get("k"), "its readers do not wait for that")
 		s.expect("release", becomes(keyspace.Ended))
 	})

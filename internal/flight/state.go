@@ -33,13 +33,13 @@ type event uint8
 
 const (
 	// From Redis.
-	hit        event = iota // L2 has a value that will do
-	unverified              // it will do if its parts and late tags are unchanged
-	miss                    // it has none that will do
-	won                     // the lease is ours
-	held                    // it is another process's
-	accepted                // Redis has answered the tagging, the fill or the release
-	unusable                // Redis has not answered, or has refused
+	hit         event = iota // L2 has a value that will do
+	unverified               // it will do if its parts and late tags are unchanged
+	miss                     // it has none that will do
+	won                      // the lease is ours
+	heldByOther              // it is another process's
+	accepted                 // Redis has answered the tagging, the fill or the release
+	unusable                 // Redis has not answered, or has refused
 
 	// From this process.
 	woken      // the holder has let go of the lease
@@ -159,7 +159,7 @@ func (m machine) lookUp(e event) (machine, action) {
 			return next.enter(loading)
 		}
 		return next.enter(queued)
-	case held:
+	case heldByOther:
 		switch {
 		case m.holders > maxRounds:
 			return next.enter(queued)

@@ -9,7 +9,7 @@ import (
 var (
 	stateNames = [stateCount]string{"reading", "checking", "claiming", "waiting", "queued", "loading", "tagging", "filling", "releasing", "done"}
 	eventNames = [eventCount]string{
-		"hit", "unverified", "miss", "won", "held", "accepted", "unusable",
+		"hit", "unverified", "miss", "won", "heldByOther", "accepted", "unusable",
 		"woken", "polled", "granted", "leaseOld", "loaded", "lateTagged", "dropped",
 	}
 )
@@ -35,7 +35,7 @@ func check(t *testing.T, from machine, want moves) {
 }
 
 func TestEveryStateAndEvent(t *testing.T) {
-	lookUp := moves{hit: done, unverified: checking, miss: claiming, won: queued, held: waiting, unusable: queued}
+	lookUp := moves{hit: done, unverified: checking, miss: claiming, won: queued, heldByOther: waiting, unusable: queued}
 	withLease := [stateCount]moves{
 		reading: lookUp, checking: lookUp, claiming: lookUp,
 		waiting:   {woken: reading, polled: claiming, dropped: done},
@@ -58,11 +58,11 @@ func TestEveryStateAndEvent(t *testing.T) {
 
 func TestEachPurpose(t *testing.T) {
 	for _, s := range []state{reading, checking} {
-		check(t, machine{purpose: peek, state: s}, moves{hit: done, unverified: checking, miss: done, won: queued, held: waiting, unusable: done})
-		check(t, machine{purpose: recheck, state: s}, moves{hit: done, unverified: checking, miss: claiming, won: queued, held: waiting, unusable: done})
+		check(t, machine{purpose: peek, state: s}, moves{hit: done, unverified: checking, miss: done, won: queued, heldByOther: waiting, unusable: done})
+		check(t, machine{purpose: recheck, state: s}, moves{hit: done, unverified: checking, miss: claiming, won: queued, heldByOther: waiting, unusable: done})
 	}
-	check(t, machine{purpose: recheck, state: claiming}, moves{hit: done, unverified: checking, miss: claiming, won: queued, held: waiting, unusable: queued})
-	check(t, machine{purpose: write, state: claiming}, moves{hit: done, unverified: checking, miss: claiming, won: loading, held: waiting, unusable: done})
+	check(t, machine{purpose: recheck, state: claiming}, moves{hit: done, unverified: checking, miss: claiming, won: queued, heldByOther: waiting, unusable: queued})
+	check(t, machine{purpose: write, state: claiming}, moves{hit: done, unverified: checking, miss: claiming, won: loading, heldByOther: waiting, unusable: done})
 }
 
 func after(m machine, events ...event) machine {
@@ -73,20 +73,20 @@ func after(m machine, events ...event) machine {
 }
 
 func TestAWakeUpThatOvertakesAClaimIsNotLost(t *testing.T) {
-	assert.Equal(t, reading, after(machine{}, miss, woken, held).state)
-	assert.Equal(t, waiting, after(machine{}, miss, woken, held, miss, held).state, "it is used once")
-	assert.Equal(t, waiting, after(machine{}, woken, miss, held).state, "the claim was sent after it")
+	assert.Equal(t, reading, after(machine{}, miss, woken, heldByOther).state)
+	assert.Equal(t, waiting, after(machine{}, miss, woken, heldByOther, miss, heldByOther).state, "it is used once")
+	assert.Equal(t, waiting, after(machine{}, woken, miss, heldByOther).state, "the claim was sent after it")
 }
 
 func TestAFlightStopsAskingForTheLease(t *testing.T) {
-	assert.Equal(t, machine{state: queued, holders: maxRounds + 1}, after(machine{holders: maxRounds + 1}, miss, held))
+	assert.Equal(t, machine{state: queued, holders: maxRounds + 1}, after(machine{holders: maxRounds + 1}, miss, heldByOther))
 	assert.Equal(t, claiming, after(machine{}, miss, miss, miss, miss, miss).state)
 	assert.Equal(t, queued, after(machine{}, miss, miss, miss, miss, miss, miss).state)
 }
 
 func TestALeaseIsHeldOnlyFromAClaimThatWon(t *testing.T) {
 	assert.Equal(t, leased, after(machine{}, miss, won).lease)
-	assert.Equal(t, unclaimed, after(machine{}, miss, won, leaseOld, held).lease)
+	assert.Equal(t, unclaimed, after(machine{}, miss, won, leaseOld, heldByOther).lease)
 	assert.Equal(t, offline, after(machine{}, miss, won, leaseOld, unusable).lease)
 }
 

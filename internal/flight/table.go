@@ -46,14 +46,14 @@ type Table[K comparable, V any] struct {
 	// result in L1: to remove a flight is to fence it.
 	flights        map[string]*flight[K, V]
 	hadMany        bool            // flights has grown large
-	census         [stateCount]int // of all flights that have not landed, fenced ones too
+	inState        [stateCount]int // of all flights that have not landed, fenced ones too
 	calls, serials uint64          // the last numbers given to an origin and to a flight
 	forecast       forecast
 
 	ready    []*flight[K, V] // they have something to send, and no runner yet
 	stranded []*flight[K, V] // they have landed with a lease that Redis failed to end
 	runners  int             // at most maxRunners, and not zero while either list has any
-	waiting  line[K, V]
+	waiting  list[K, V]
 	polling  bool // a poll of waiting is scheduled
 	queue    queue[K, V]
 	jobs     map[*job[K, V]]bool // each holds a slot
@@ -89,7 +89,7 @@ func (t *Table[K, V]) Len() int {
 }
 
 func (t *Table[K, V]) lenLocked() (n int) {
-	for _, count := range t.census[:done] {
+	for _, count := range t.inState[:done] {
 		n += count
 	}
 	return n
@@ -107,7 +107,7 @@ func (t *Table[K, V]) newFlightLocked(a *entry.Address[K], p purpose, o origin[K
 	f.serial, f.mark = t.serials, t.group.Changes.Mark()
 	f.usesMark, f.asOf = f.mark, entry.Never
 	f.remote.Key, f.remote.Tags, f.remote.Position = a.RedisKey, a.Tags, f.mark.Latest
-	t.census[reading]++
+	t.inState[reading]++
 	return f
 }
 
@@ -125,13 +125,13 @@ func (t *Table[K, V]) stepLocked(f *flight[K, V], e event) (sends bool) {
 	case queued:
 		t.dequeueLocked(f)
 	}
-	t.census[f.state]--
-	t.census[next.state]++
+	t.inState[f.state]--
+	t.inState[next.state]++
 	f.machine = next
 
 	switch action {
 	case send:
-		f.errand = f.state
+		f.sending = f.state
 	case wait:
 		t.waitLocked(f)
 	case enqueue:
@@ -232,7 +232,7 @@ func (t *Table[K, V]) stop() <-chan struct{} {
 	defer t.unlock()
 	t.drained = make(chan struct{}, 1)
 	t.L1.Reset() // so that every read takes the slow path, which checks for Close
-	for _, l := range []*line[K, V]{&t.waiting, &t.queue.lines[nested], &t.queue.lines[known], &t.queue.lines[ordinary], &t.queue.lines[bulk]} {
+	for _, l := range []*list[K, V]{&t.waiting, &t.queue.lists[nested], &t.queue.lists[known], &t.queue.lists[ordinary], &t.queue.lists[bulk]} {
 		for l.front != nil {
 			t.dropLocked(l.front, ErrClosed)
 		}

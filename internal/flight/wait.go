@@ -15,7 +15,7 @@ func (t *Table[K, V]) waitLocked(f *flight[K, V]) {
 	parked := t.parkLocked(f, t.Trust.Now())
 	if parked && !t.polling {
 		t.polling = true
-		time.AfterFunc(t.group.PollInterval*time.Duration(1+t.census[claiming]/keysPerPoll), t.poll)
+		time.AfterFunc(t.group.PollInterval*time.Duration(1+t.inState[claiming]/keysPerPoll), t.poll)
 	}
 }
 

@@ -27,9 +27,9 @@ type Batch struct {
 }
 
 type step struct {
-	entry *Entry
-	kind  stepKind
-	op    int // the first of its own, in ops
+	attempt *Attempt
+	kind    stepKind
+	op      int // the first of its own, in ops
 }
 
 type stepKind uint8
@@ -55,107 +55,107 @@ func (s *Store) Batch(n int) *Batch {
 	return b
 }
 
-// Read fetches e's bytes and the tokens of its tags. expect is a guess at how many bytes
+// Read fetches a's bytes and the tokens of its tags. expect is a guess at how many bytes
 // there are.
-func (b *Batch) Read(e *Entry, expect int) {
-	b.steps = append(b.steps, step{e, stepRead, len(b.ops)})
-	b.ops = append(b.ops, pipe.Op{Kind: pipe.Get, Key: e.Key, Expect: expect})
-	for _, tag := range e.Tags {
+func (b *Batch) Read(a *Attempt, expect int) {
+	b.steps = append(b.steps, step{a, stepRead, len(b.ops)})
+	b.ops = append(b.ops, pipe.Op{Kind: pipe.Get, Key: a.Key, Expect: expect})
+	for _, tag := range a.Tags {
 		b.tagOp(tag)
 	}
 }
 
 // ReadAndClaim is Read for a key that is likely to be absent. If it is, the lease is Won.
-func (b *Batch) ReadAndClaim(e *Entry, expect int) {
-	b.write(e, stepReadAndClaim, pipe.Op{Kind: pipe.Command, Args: append(e.setLease(), "nx")})
-	b.ops = append(b.ops, pipe.Op{Kind: pipe.Get, Key: e.Key, Expect: expect})
-	b.makeTags(e)
+func (b *Batch) ReadAndClaim(a *Attempt, expect int) {
+	b.write(a, stepReadAndClaim, pipe.Op{Kind: pipe.Command, Args: append(a.setLease(), "nx")})
+	b.ops = append(b.ops, pipe.Op{Kind: pipe.Get, Key: a.Key, Expect: expect})
+	b.makeTags(a)
 }
 
-// Claim asks for the lease, unless the value is no longer the one in e.Raw, in
+// Claim asks for the lease, unless the value is no longer the one in a.Raw, in
 // which case it fetches the new one. It gives each tag a token. If await is set,
 // another holder is told that it is awaited.
-func (b *Batch) Claim(e *Entry, await bool) {
-	if e.holder == nil && e.Raw == "" {
+func (b *Batch) Claim(a *Attempt, await bool) {
+	if a.holder == nil && a.Raw == "" {
 		// A first claim of an absent key costs Redis far less than a script. If it
 		// fails, the lease is Unclaimed, and the next Claim finds out why.
-		b.write(e, stepCreate, pipe.Op{Kind: pipe.Command, Args: append(e.setLease(), "nx")})
+		b.write(a, stepCreate, pipe.Op{Kind: pipe.Command, Args: append(a.setLease(), "nx")})
 	} else {
-		b.write(e, stepClaim, pipe.Op{Kind: pipe.Eval, Script: claimScript, Args: []any{e.claim(), xfetch.WriteID(e.Raw), await}})
+		b.write(a, stepClaim, pipe.Op{Kind: pipe.Eval, Script: claimScript, Args: []any{a.claim(), xfetch.WriteID(a.Raw), await}})
 	}
-	b.makeTags(e)
+	b.makeTags(a)
 }
 
-// Seize replaces whatever the key holds with a lease for e, which fences every
+// Seize replaces whatever the key holds with a lease for a, which fences every
 // load in flight as a delete would.
-func (b *Batch) Seize(e *Entry) {
-	b.write(e, stepCreate, pipe.Op{Kind: pipe.Command, Args: e.setLease()})
-	b.makeTags(e)
+func (b *Batch) Seize(a *Attempt) {
+	b.write(a, stepCreate, pipe.Op{Kind: pipe.Command, Args: a.setLease()})
+	b.makeTags(a)
 }
 
 // Delegate is Seize for a lease that the caller has another script write. It returns that
 // script's argument, and asks only about the tags.
-func (b *Batch) Delegate(e *Entry) encoding.BinaryMarshaler {
+func (b *Batch) Delegate(a *Attempt) encoding.BinaryMarshaler {
 	b.lane = pipe.WriteLane
-	b.steps = append(b.steps, step{entry: e, kind: stepDelegate})
-	b.makeTags(e)
-	return e.claim()
+	b.steps = append(b.steps, step{attempt: a, kind: stepDelegate})
+	b.makeTags(a)
+	return a.claim()
 }
 
-// Check gives each of e.Uses the stamp that it has now, or zero if Redis lacks it. Of a
+// Check gives each of a.Uses the stamp that it has now, or zero if Redis lacks it. Of a
 // part it fetches only the header.
-func (b *Batch) Check(e *Entry) {
-	b.steps = append(b.steps, step{e, stepUses, len(b.ops)})
-	for _, u := range e.Uses {
+func (b *Batch) Check(a *Attempt) {
+	b.steps = append(b.steps, step{a, stepUses, len(b.ops)})
+	for _, u := range a.Uses {
 		if u.Kind == xfetch.Part {
 			key := b.store.prefix + ":" + u.Name
 			b.ops = append(b.ops, pipe.Op{Kind: pipe.Command, Key: key, Args: []any{"getrange", key, 0, xfetch.HeaderSize - 1}})
 		}
 	}
-	for _, u := range e.Uses {
+	for _, u := range a.Uses {
 		if u.Kind != xfetch.Part {
 			b.tagOp(u.Name)
 		}
 	}
 }
 
-// Tag gives each of e.Uses, which are all tags, a token that lasts at least for life, and
+// Tag gives each of a.Uses, which are all tags, a token that lasts at least for life, and
 // that token's stamp.
-func (b *Batch) Tag(e *Entry, life time.Duration) {
+func (b *Batch) Tag(a *Attempt, life time.Duration) {
 	b.lane = pipe.WriteLane
-	b.steps = append(b.steps, step{e, stepUses, len(b.ops)})
-	for _, u := range e.Uses {
-		b.keepTag(u.Name, max(life, leasedTagLife)).Args[0] = newToken(e.Position)
+	b.steps = append(b.steps, step{a, stepUses, len(b.ops)})
+	for _, u := range a.Uses {
+		b.keepTag(u.Name, max(life, leasedTagLife)).Args[0] = newToken(a.Position)
 	}
 }
 
-// Fill stores an envelope if the lease is still e's, and makes e's tags last as
+// Fill stores an envelope if the lease is still a's, and makes a's tags last as
 // long. The lease is Lost if a tag has another token by then.
-func (b *Batch) Fill(e *Entry, envelope string, life time.Duration) {
-	b.write(e, stepFill, pipe.Op{Kind: pipe.Eval, Script: fillScript, Args: []any{e.holder.held(), envelope, millis(life)}})
-	for _, tag := range e.Tags {
+func (b *Batch) Fill(a *Attempt, envelope string, life time.Duration) {
+	b.write(a, stepFill, pipe.Op{Kind: pipe.Eval, Script: fillScript, Args: []any{a.holder.held(), envelope, millis(life)}})
+	for _, tag := range a.Tags {
 		b.keepTag(tag, life)
 	}
 }
 
-// Release gives up e's lease, and keeps or deletes the value under it.
-func (b *Batch) Release(e *Entry, keepValue bool) {
-	b.write(e, stepRelease, pipe.Op{Kind: pipe.Eval, Script: releaseScript, Args: []any{e.holder.held(), keepValue}})
+// Release gives up a's lease, and keeps or deletes the value under it.
+func (b *Batch) Release(a *Attempt, keepValue bool) {
+	b.write(a, stepRelease, pipe.Op{Kind: pipe.Eval, Script: releaseScript, Args: []any{a.holder.held(), keepValue}})
 }
 
-// Renew extends e's lease. It does not update e, so nobody need Wait. A batch with
+// Renew extends a's lease. It does not update a, so nobody need Wait. A batch with
 // a Renew holds no other kind of step.
-func (b *Batch) Renew(e *Entry) {
+func (b *Batch) Renew(a *Attempt) {
 	b.lane = pipe.ControlLane
-	b.ops = append(b.ops, pipe.Op{Kind: pipe.Eval, Key: e.Key, Script: renewScript, Args: []any{e.holder.held()}})
-	for _, tag := range e.Tags {
+	b.ops = append(b.ops, pipe.Op{Kind: pipe.Eval, Key: a.Key, Script: renewScript, Args: []any{a.holder.held()}})
+	for _, tag := range a.Tags {
 		b.keepTag(tag, leasedTagLife)
 	}
 }
 
-func (b *Batch) write(e *Entry, kind stepKind, o pipe.Op) {
-	b.lane, o.Key = pipe.WriteLane, e.Key
-	b.steps = append(b.steps, step{e, kind, len(b.ops)})
+func (b *Batch) write(a *Attempt, kind stepKind, o pipe.Op) {
+	b.lane, o.Key = pipe.WriteLane, a.Key
+	b.steps = append(b.steps, step{a, kind, len(b.ops)})
 	b.ops = append(b.ops, o)
 }
 
@@ -180,9 +180,9 @@ func (b *Batch) keepTag(tag string, life time.Duration) *pipe.Op {
 	return o
 }
 
-func (b *Batch) makeTags(e *Entry) {
-	for _, tag := range e.Tags {
-		b.keepTag(tag, leasedTagLife).Args[0] = newToken(e.Position)
+func (b *Batch) makeTags(a *Attempt) {
+	for _, tag := range a.Tags {
+		b.keepTag(tag, leasedTagLife).Args[0] = newToken(a.Position)
 	}
 }
 

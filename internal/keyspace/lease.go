@@ -49,7 +49,7 @@ local head = call('GETRANGE', key, 0, %[12]d - 1)
 `, LeaseTime.Milliseconds(), offValue, offValue-offEnd,
 	offState+1, offHolder, offHolder+1, offClaims, offEnd, offEnd+1, offValue, offValue+1, offValue+xfetch.WriteIDSize)
 
-// A holder is one Entry's claim to a lease.
+// A holder is one Attempt's claim to a lease.
 type holder struct {
 	random uint64
 	claims atomic.Uint32

@@ -47,7 +47,7 @@ func newFixtureBehind(t *testing.T, d redistest.Deployment, proxy *faultproxy.Pr
 	return &fixture{store, t, redistest.Connect(t, d), proxy, store.KeyPrefix("c") + "k"}
 }
 
-func (f *fixture) step(e *keyspace.Entry, add func(*keyspace.Batch)) *keyspace.Entry {
+func (f *fixture) step(e *keyspace.Attempt, add func(*keyspace.Batch)) *keyspace.Attempt {
 	f.t.Helper()
 	b := f.Batch(1)
 	add(b)
@@ -57,12 +57,12 @@ func (f *fixture) step(e *keyspace.Entry, add func(*keyspace.Batch)) *keyspace.E
 	return e
 }
 
-func (f *fixture) read(tags ...string) *keyspace.Entry {
-	e := &keyspace.Entry{Key: f.key, Tags: tags}
+func (f *fixture) read(tags ...string) *keyspace.Attempt {
+	e := &keyspace.Attempt{Key: f.key, Tags: tags}
 	return f.step(e, func(b *keyspace.Batch) { b.Read(e, 0) })
 }
 
-func (f *fixture) claim(e *keyspace.Entry) *keyspace.Entry {
+func (f *fixture) claim(e *keyspace.Attempt) *keyspace.Attempt {
 	claim := func(b *keyspace.Batch) { b.Claim(e, true) }
 	if f.step(e, claim).Lease == keyspace.Unclaimed && e.Raw == "" {
 		f.step(e, claim)
@@ -70,11 +70,11 @@ func (f *fixture) claim(e *keyspace.Entry) *keyspace.Entry {
 	return e
 }
 
-func (f *fixture) fill(e *keyspace.Entry, payload string, life time.Duration) *keyspace.Entry {
+func (f *fixture) fill(e *keyspace.Attempt, payload string, life time.Duration) *keyspace.Attempt {
 	return f.step(e, func(b *keyspace.Batch) { b.Fill(e, (&xfetch.Envelope{Payload: payload}).Encode(), life) })
 }
 
-func (f *fixture) release(e *keyspace.Entry, keep bool) *keyspace.Entry {
+func (f *fixture) release(e *keyspace.Attempt, keep bool) *keyspace.Attempt {
 	return f.step(e, func(b *keyspace.Batch) { b.Release(e, keep) })
 }
 
@@ -95,7 +95,7 @@ func TestGoldenNames(t *testing.T) {
 	_, err = subscription.Receive(ctx)
 	require.NoError(t, err)
 
-	e := &keyspace.Entry{Key: store.KeyPrefix("product") + "42", Tags: []string{"tenant:7"}}
+	e := &keyspace.Attempt{Key: store.KeyPrefix("product") + "42", Tags: []string{"tenant:7"}}
 	require.NoError(t, rdb.Set(ctx, "shop::tag:tenant:7", "0123456789abcdef", 0).Err())
 	b := store.Batch(1)
 	b.Claim(e, false)
@@ -117,8 +117,8 @@ func TestLeaseLifeCycle(t *testing.T) {
 		f := newFixture(t, d)
 		first, second := f.read(), f.read()
 		require.Equal(t, keyspace.Won, f.claim(first).Lease)
-		require.Equal(t, keyspace.Held, f.claim(second).Lease)
-		assert.Equal(t, keyspace.Lost, f.release(&keyspace.Entry{Key: f.key}, false).Lease, "only the holder can release")
+		require.Equal(t, keyspace.HeldByOther, f.claim(second).Lease)
+		assert.Equal(t, keyspace.Lost, f.release(&keyspace.Attempt{Key: f.key}, false).Lease, "only the holder can release")
 
 		assert.Equal(t, keyspace.Ended, f.fill(first, "v1", time.Hour).Lease)
 		assert.True(t, first.Awaited)
@@ -129,7 +129,7 @@ func TestLeaseLifeCycle(t *testing.T) {
 		require.Equal(t, keyspace.Won, f.claim(second).Lease)
 		f.step(second, func(b *keyspace.Batch) { b.Renew(second) })
 		assert.Equal(t, "v1", f.payload())
-		assert.Equal(t, keyspace.Held, f.claim(f.read()).Lease)
+		assert.Equal(t, keyspace.HeldByOther, f.claim(f.read()).Lease)
 		f.release(second, true)
 		assert.Equal(t, "v1", f.payload())
 		assert.Greater(t, f.rdb.PTTL(ctx, f.key).Val(), 59*time.Minute, "a lease must not shorten a life")
@@ -149,7 +149,7 @@ func TestDeleteAndSeizeFenceAFill(t *testing.T) {
 	next := f.claim(f.read())
 	assert.Equal(t, keyspace.Lost, f.fill(overtaken, "old", time.Hour).Lease)
 
-	setter := &keyspace.Entry{Key: f.key}
+	setter := &keyspace.Attempt{Key: f.key}
 	f.step(setter, func(b *keyspace.Batch) { b.Seize(setter) })
 	assert.Equal(t, keyspace.Lost, f.fill(next, "old", time.Hour).Lease)
 	assert.Equal(t, keyspace.Ended, f.fill(setter, "new", time.Hour).Lease)
@@ -165,7 +165,7 @@ func TestLeaseIsMeasuredAgainstTheKeysTTL(t *testing.T) {
 	passTime(time.Second)
 	f.step(holder, func(b *keyspace.Batch) { b.Renew(holder) })
 	passTime(700 * time.Millisecond)
-	assert.Equal(t, keyspace.Held, f.claim(f.read()).Lease, "it was renewed")
+	assert.Equal(t, keyspace.HeldByOther, f.claim(f.read()).Lease, "it was renewed")
 	passTime(time.Second)
 	assert.Equal(t, keyspace.Won, f.claim(f.read()).Lease, "it has lapsed")
 	assert.Equal(t, keyspace.Lost, f.fill(holder, "late", time.Hour).Lease)
@@ -210,7 +210,7 @@ func TestALateCopyOfAClaimDoesNotUndoAnInvalidation(t *testing.T) {
 		}
 		return matches
 	})
-	e := f.claim(&keyspace.Entry{Key: f.key})
+	e := f.claim(&keyspace.Attempt{Key: f.key})
 	<-dropped
 	require.Equal(t, keyspace.Won, e.Lease)
 	require.NoError(t, f.rdb.Del(ctx, f.key).Err())

@@ -10,17 +10,17 @@ import (
 func (b *Batch) apply(s step) {
 	switch s.kind {
 	case stepUses:
-		b.applyUses(s.entry, s.op)
+		b.applyUses(s.attempt, s.op)
 	case stepDelegate:
-		s.entry.Lease = Won
-		b.applyTags(s.entry, stepCreate)
+		s.attempt.Lease = Won
+		b.applyTags(s.attempt, stepCreate)
 	default:
 		b.applyKey(s)
 	}
 }
 
 func (b *Batch) applyKey(s step) {
-	e, r := s.entry, &b.ops[s.op].Result
+	a, r := s.attempt, &b.ops[s.op].Result
 	if s.kind == stepReadAndClaim {
 		if r.Text != "" {
 			s.kind = stepCreate
@@ -29,7 +29,7 @@ func (b *Batch) applyKey(s step) {
 		}
 	}
 	if r.Err != nil {
-		e.Err = r.Err
+		a.Err = r.Err
 		return
 	}
 	var code byte
@@ -38,58 +38,58 @@ func (b *Batch) applyKey(s step) {
 	}
 	switch {
 	case s.kind == stepRead:
-		e.Raw = r.Text
+		a.Raw = r.Text
 	case s.kind == stepFill || s.kind == stepRelease:
-		e.Lease, e.Awaited = Lost, code == stateAwaited
+		a.Lease, a.Awaited = Lost, code == stateAwaited
 		if code == stateLeased || code == stateAwaited {
-			e.Lease = Ended
+			a.Lease = Ended
 		}
 	case code == 0: // a first claim has found that the key exists
 	case code == replyChanged:
-		e.Lease, e.Raw = Unclaimed, r.Text[1:]
+		a.Lease, a.Raw = Unclaimed, r.Text[1:]
 	case code == replyHeld:
-		e.Lease, e.Holder = Held, r.Text[1:]
+		a.Lease, a.Holder = HeldByOther, r.Text[1:]
 	default:
-		e.Lease = Won
+		a.Lease = Won
 	}
 	if s.kind != stepRelease {
-		b.applyTags(e, s.kind)
+		b.applyTags(a, s.kind)
 	}
 }
 
-func (b *Batch) applyTags(e *Entry, kind stepKind) {
+func (b *Batch) applyTags(a *Attempt, kind stepKind) {
 	claimed := kind == stepClaim || kind == stepCreate
 	if claimed {
-		e.TagStamps = e.TagStamps[:0]
+		a.TagStamps = a.TagStamps[:0]
 	}
 	digest, exist := uint64(0), true
-	for _, tag := range e.Tags {
+	for _, tag := range a.Tags {
 		r := &b.ops[b.tags[tag]].Result
 		if r.Err != nil {
-			e.Err = r.Err
+			a.Err = r.Err
 			return
 		}
 		stamp := tagStamp(tag, r.Text)
 		digest, exist = digest+stamp, exist && stamp != 0 // a sum, since order means nothing
 		if claimed {
-			e.TagStamps = append(e.TagStamps, stamp)
+			a.TagStamps = append(a.TagStamps, stamp)
 		}
 	}
-	if kind == stepFill && digest != e.TagDigest {
-		e.Lease = Lost
+	if kind == stepFill && digest != a.TagDigest {
+		a.Lease = Lost
 	}
-	e.TagDigest, e.TagsExist = digest, exist
+	a.TagDigest, a.TagsExist = digest, exist
 }
 
-// applyUses takes the replies for e's parts from the ops that begin at next.
-func (b *Batch) applyUses(e *Entry, next int) {
-	for i := range e.Uses {
-		if u := &e.Uses[i]; u.Kind == xfetch.Part {
-			u.Stamp, e.Err = xfetch.StampOf(b.ops[next].Text), cmp.Or(b.ops[next].Err, e.Err)
+// applyUses takes the replies for a's parts from the ops that begin at next.
+func (b *Batch) applyUses(a *Attempt, next int) {
+	for i := range a.Uses {
+		if u := &a.Uses[i]; u.Kind == xfetch.Part {
+			u.Stamp, a.Err = xfetch.StampOf(b.ops[next].Text), cmp.Or(b.ops[next].Err, a.Err)
 			next++
 		} else {
 			o := &b.ops[b.tags[u.Name]]
-			u.Stamp, e.Err = tagStamp(u.Name, o.Text), cmp.Or(o.Err, e.Err)
+			u.Stamp, a.Err = tagStamp(u.Name, o.Text), cmp.Or(o.Err, a.Err)
 		}
 	}
 }

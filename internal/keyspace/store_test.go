@@ -19,9 +19,9 @@ import (
 func TestReadsMergeWhileOneIsInFlight(t *testing.T) {
 	server := redistest.Start(t)
 	f := newFixture(t, server)
-	send := func(key string) (*keyspace.Batch, *keyspace.Entry) {
+	send := func(key string) (*keyspace.Batch, *keyspace.Attempt) {
 		require.NoError(t, f.rdb.Set(ctx, key, "value of "+key, 0).Err())
-		b, e := f.Batch(1), &keyspace.Entry{Key: key}
+		b, e := f.Batch(1), &keyspace.Attempt{Key: key}
 		b.Read(e, 0)
 		b.Send()
 		return b, e
@@ -29,7 +29,7 @@ func TestReadsMergeWhileOneIsInFlight(t *testing.T) {
 	held, release := f.proxy.Hold(faultproxy.ReplyTo("first"))
 	send("first")
 	<-held
-	queued := map[*keyspace.Batch]*keyspace.Entry{}
+	queued := map[*keyspace.Batch]*keyspace.Attempt{}
 	for i := range 50 {
 		b, e := send(strconv.Itoa(i))
 		queued[b] = e
@@ -45,7 +45,7 @@ func TestReadsMergeWhileOneIsInFlight(t *testing.T) {
 func TestLargeBatchesAcrossSlots(t *testing.T) {
 	redistest.OnBoth(t, func(t *testing.T, d redistest.Deployment) {
 		f := newFixture(t, d)
-		keys, entries := make([]string, 10_000), make([]keyspace.Entry, 10_000)
+		keys, entries := make([]string, 10_000), make([]keyspace.Attempt, 10_000)
 		pipe, b := f.rdb.Pipeline(), f.Batch(len(keys))
 		for i := range keys {
 			keys[i] = f.key + l2.HashTag(strconv.Itoa(i%3000), strconv.Itoa(i))
@@ -110,7 +110,7 @@ func TestADeleteThatWasNeverSentIsAnError(t *testing.T) {
 func TestLargeValuesAreReadInSeveralExchanges(t *testing.T) {
 	server := redistest.Start(t)
 	f := newFixture(t, server)
-	entries, b := make([]keyspace.Entry, 90), f.Batch(90)
+	entries, b := make([]keyspace.Attempt, 90), f.Batch(90)
 	for i := range entries {
 		entries[i].Key = strconv.Itoa(i)
 		b.Read(&entries[i], 220<<10)
@@ -125,7 +125,7 @@ func TestAReadOfADistantNodeDoesNotWaitForAnother(t *testing.T) {
 	f := newFixtureBehind(t, redistest.SharedServer(), proxy)
 	f.read() // from which it learns the distance
 	held, release := proxy.Hold(faultproxy.ReplyTo("held"))
-	first, b := &keyspace.Entry{Key: f.key + "held"}, f.Batch(1)
+	first, b := &keyspace.Attempt{Key: f.key + "held"}, f.Batch(1)
 	b.Read(first, 0)
 	b.Send()
 	<-held

@@ -6,21 +6,21 @@ import (
 	"github.com/tiercache/tiercache/xfetch"
 )
 
-// Lease says where an Entry stands with its key's lease.
+// Lease says where an Attempt stands with its key's lease.
 type Lease uint8
 
 // The states of a lease.
 const (
-	Unclaimed Lease = iota // not asked for, or the key has changed: look, and claim again
-	Won                    // this Entry holds it
-	Held                   // another holds it
-	Ended                  // it was this Entry's until a Fill or a Release
-	Lost                   // it was gone by then: it lapsed, or the key was deleted, evicted or seized
+	Unclaimed   Lease = iota // not asked for, or the key has changed: look, and claim again
+	Won                      // this Attempt holds it
+	HeldByOther              // another holds it
+	Ended                    // it was this Attempt's until a Fill or a Release
+	Lost                     // it was gone by then: it lapsed, or the key was deleted, evicted or seized
 )
 
-// Entry is one attempt to read, and perhaps to fill, one key. A Batch updates it
+// Attempt is one attempt to read, and perhaps to fill, one key. A Batch updates it
 // in Wait. It belongs to one goroutine at a time.
-type Entry struct {
+type Attempt struct {
 	Key      string // in Redis
 	Tags     []string
 	Position xfetch.Position // goes into the tokens that are made for its tags
@@ -37,20 +37,20 @@ type Entry struct {
 
 	Lease   Lease
 	Awaited bool   // another process was waiting when the lease Ended
-	Holder  string // identifies the holder, if Held
+	Holder  string // identifies the holder, if HeldByOther
 	Err     error  // of the last step that failed
 
 	holder *holder // set by the first Claim or Seize
 }
 
-func (e *Entry) claim() *holder {
-	if e.holder == nil {
-		e.holder = &holder{random: rand.Uint64()}
+func (a *Attempt) claim() *holder {
+	if a.holder == nil {
+		a.holder = &holder{random: rand.Uint64()}
 	}
-	return e.holder
+	return a.holder
 }
 
-// setLease returns the command that leaves the key with nothing but e's lease.
-func (e *Entry) setLease() []any {
-	return append(make([]any, 0, 6), "set", e.Key, e.claim(), "px", millis(LeaseTime))
+// setLease returns the command that leaves the key with nothing but a's lease.
+func (a *Attempt) setLease() []any {
+	return append(make([]any, 0, 6), "set", a.Key, a.claim(), "px", millis(LeaseTime))
 }
