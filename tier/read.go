@@ -52,9 +52,12 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (value V, err error) {
 		return c.readValue(ctx, flight.Call[V]{}, key, nil, entry.Absent)
 	}
 	at := entry.Moment{Proof: proof, Now: c.trust.Now()}
-	if c.shares && !e.Value.NotFound && e.Value.Quiet(c.trust, at) {
+	if !e.Value.NotFound && e.Value.Quiet(c.trust, at) {
 		c.flights.Counters.L1Hits.Add(1)
-		return *e.Value.Stored.Shared(), nil
+		if c.shares {
+			return *e.Value.Stored.Shared(), nil
+		}
+		return c.flights.Values.Copy(&e.Value.Stored)
 	}
 	v := c.judge(e, at)
 	if v == entry.Fresh {
