@@ -48,7 +48,7 @@ func openMap[K comparable, V any](s setup[K, V], keys []K, clone func(V) V) inst
 	}}
 }
 
-// openTiers has an invalidation drop the key from every L1 in the same process, at no cost.
+// openTiers needs no messages, since an invalidation reaches into the other L1s of the trial.
 func openTiers[K comparable, V any](t *trial, s setup[K, V]) instance[K, V] {
 	rdb := got(s.connect(t).AutoPipeline())
 	l1, l2 := newOtter[K, V](t, s.entries), openGoRedis(s, rdb)

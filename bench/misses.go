@@ -41,6 +41,9 @@ func l2Hits(t *trial, d deployment, callers, batch int, l *link) {
 	if batch == 1 && callers == 1 {
 		libraries = append(libraries, handedOff)
 	}
+	if batch == 1 && callers > 1 {
+		libraries = append(libraries, bareTiers)
+	}
 	var contenders []contender
 	var loads atomic.Int64
 	for _, library := range libraries {
