@@ -86,11 +86,24 @@ func (l *local[V]) Load(context.Context, int64) (zero V, _ error) {
 	return zero, nil
 }
 
+// settledHeap waits for the caches of earlier scenarios to be freed, which takes some of
+// them several collections.
+func settledHeap() int64 {
+	for heap := harness.HeapInUse(); ; {
+		time.Sleep(50 * time.Millisecond)
+		earlier := heap
+		heap = harness.HeapInUse()
+		if earlier-heap < 16<<10 {
+			return heap
+		}
+	}
+}
+
 // hitRatios gives otter the heap that tiercache is measured to take with that budget.
 func hitRatios(t *trial, trace []int32, budget int64) {
 	type value = [120]byte
 	replay := func(open func() *local[value]) (hits float64, heap int64) {
-		before, cache := harness.HeapInUse(), open()
+		before, cache := settledHeap(), open()
 		for _, key := range trace {
 			cache.get(int64(key))
 		}
@@ -101,6 +114,7 @@ func hitRatios(t *trial, trace []int32, budget int64) {
 	var ours *local[value]
 	var client *tier.Client
 	hits, heap := replay(func() *local[value] { ours, client = localTiercache[value](t, budget); return ours })
+	expectThat(heap > budget*3/4, "something else was freed while the heap was measured")
 	held := ours.loads.Load() - int64(client.Stats().L1Evictions)
 	t.report(tiercache, float64(held), "entries")
 	t.report(tiercache, hits, "%-hits")
