@@ -1,6 +1,7 @@
 package tier_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -39,11 +40,33 @@ func pooled(connections int) func(context.Context) error {
 
 func TestInAStormTheSourceWorksForCallersWhoStillWait(t *testing.T) {
 	const storm, deadline = 4 * time.Second, 500 * time.Millisecond
+	reads := map[string]func(r *rig, n *node, key string) error{
+		"deadline": func(_ *rig, n *node, key string) error { return n.errWithin(deadline, key) },
+		// So it is in an HTTP server whose clients hang up.
+		"cancelled": func(_ *rig, n *node, key string) error {
+			ctx, cancel := context.WithCancel(ctx)
+			defer time.AfterFunc(deadline, cancel).Stop()
+			_, err := n.Get(ctx, key)
+			return err
+		},
+		"GetOrLoad": func(r *rig, n *node, key string) error {
+			ctx, cancel := context.WithTimeout(ctx, deadline)
+			defer cancel()
+			_, err := n.GetOrLoad(ctx, key, func(ctx context.Context) (row, error) { return r.load(ctx, key) })
+			return cmp.Or(err, ctx.Err())
+		},
+	}
 	for _, c := range []struct {
+		read        string
 		redis       bool
 		connections int
 		excess      float64
-	}{{false, 32, 1.35}, {false, 8, 1.35}, {false, 8, 3}, {false, 8, 10}, {false, 2, 1.35}, {true, 8, 1.35}, {true, 2, 10}} {
+	}{
+		{"deadline", false, 32, 1.35}, {"deadline", false, 8, 1.35}, {"deadline", false, 8, 3}, {"deadline", false, 8, 10},
+		{"deadline", false, 2, 1.35}, {"deadline", true, 8, 1.35}, {"deadline", true, 4, 10},
+		{"cancelled", false, 32, 1.35}, {"cancelled", false, 8, 10}, {"cancelled", false, 4, 3},
+		{"GetOrLoad", false, 8, 3}, {"GetOrLoad", false, 2, 3},
+	} {
 		subBubble(t, fmt.Sprintf("%+v", c), func(t *testing.T) {
 			r := newRig(t, nil)
 			if c.redis {
@@ -54,10 +77,10 @@ func TestInAStormTheSourceWorksForCallersWhoStillWait(t *testing.T) {
 			capacity, end := float64(c.connections)*20*storm.Seconds(), in(storm)
 			var served, servedLate atomic.Int64 // in the storm, and in its second half
 			arrive(int(c.excess*capacity), storm, func(i int) {
-				err := n.errWithin(deadline, fmt.Sprint(i))
+				err := reads[c.read](r, n, fmt.Sprint(i))
 				switch left := time.Until(end); {
 				case err != nil:
-					assert.True(t, errors.Is(err, context.DeadlineExceeded) || errors.Is(err, tier.ErrOverloaded), err)
+					assert.True(t, errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) || errors.Is(err, tier.ErrOverloaded), err)
 				case left > storm/2:
 					served.Add(1)
 				case left > 0:
@@ -72,6 +95,36 @@ func TestInAStormTheSourceWorksForCallersWhoStillWait(t *testing.T) {
 			time.Sleep(time.Second)
 			assert.Positive(t, n.Stats().Abandoned)
 			assert.Zero(t, n.Stats().Queued)
+		})
+	}
+}
+
+// A gathered call takes longer the more keys it has, and a storm offers ever more.
+func TestInAStormGatheredLoadsStayWithinTheDeadline(t *testing.T) {
+	const storm, perCall, perKey = 16 * time.Second, 10 * time.Millisecond, 5 * time.Millisecond
+	for _, c := range []struct {
+		connections int
+		excess      float64
+	}{{2, 1.35}, {2, 3}} {
+		subBubble(t, fmt.Sprintf("%+v", c), func(t *testing.T) {
+			pool := make(chan struct{}, c.connections)
+			n := newRig(t, nil).node(cacheWith(func(c *rowConfig) {
+				c.Load, c.LoadMany = nil, func(_ context.Context, keys []string) (map[string]row, error) {
+					pool <- struct{}{}
+					time.Sleep(perCall + time.Duration(len(keys))*perKey)
+					<-pool
+					return nil, nil
+				}
+			}))
+			capacity, start := float64(c.connections)*float64(storm/perKey), time.Now()
+			var served [2]atomic.Int64 // in each half
+			arrive(int(c.excess*capacity), storm, func(i int) {
+				if errors.Is(n.errWithin(500*time.Millisecond, fmt.Sprint(i)), tier.ErrNotFound) && time.Since(start) < storm {
+					served[time.Since(start)/(storm/2)].Add(1)
+				}
+			})
+			t.Logf("%.0f%% of the capacity was served in the first half, and %.0f%% in the second", 200*float64(served[0].Load())/capacity, 200*float64(served[1].Load())/capacity)
+			assert.GreaterOrEqual(t, 2*float64(served[1].Load())/capacity, 0.7, "a capacity that counts no time for the calls themselves")
 		})
 	}
 }
@@ -146,20 +199,23 @@ func TestAFloodLeavesNoHeapBehind(t *testing.T) {
 }
 
 func TestASourceThatIsOnlySlowKeepsEverySlot(t *testing.T) {
-	bubble(t, func(t *testing.T) {
-		r := newRig(t, nil, oneByOne)
-		n := r.node()
-		r.always(taking(time.Millisecond))
-		n.version("quick")
-		r.always(taking(400 * time.Millisecond))
-		flood := func(name string) {
-			arrive(1000, 5*time.Second, func(i int) { _ = n.errWithin(500*time.Millisecond, fmt.Sprint(name, i)) })
-		}
-		flood("first")
-		calls := r.callCount()
-		flood("second")
-		assert.Greater(t, r.callCount()-calls, 32*5000/400*9/10)
-	})
+	// One is still in time. The other is late for every caller, but its rows are stored.
+	for loadTime, settling := range map[time.Duration]time.Duration{400 * time.Millisecond: 0, 600 * time.Millisecond: 15 * time.Second} {
+		subBubble(t, loadTime.String(), func(t *testing.T) {
+			r := newRig(t, nil, oneByOne)
+			n := r.node()
+			r.always(taking(time.Millisecond))
+			n.version("quick")
+			r.always(taking(loadTime))
+			flood := func(name string, span time.Duration) {
+				arrive(int(span/(10*time.Millisecond)), span, func(i int) { _ = n.errWithin(500*time.Millisecond, fmt.Sprint(name, i)) })
+			}
+			flood("first", settling)
+			calls := r.callCount()
+			flood("second", 5*time.Second)
+			assert.Greater(t, r.callCount()-calls, int(32*5*time.Second/loadTime)*9/10)
+		})
+	}
 }
 
 func TestPastTheBoundAMissIsRefusedAtOnce(t *testing.T) {

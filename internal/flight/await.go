@@ -130,6 +130,9 @@ func (r *read[K, V]) leave(q *Request[K, V]) {
 	if q.role != refreshes {
 		f.waiters--
 	}
+	if now := r.Trust.Now(); now < r.leaves {
+		r.queue.noteHangUp(now-r.arrived, now)
+	}
 	if mine {
 		r.inline.left = true
 	}

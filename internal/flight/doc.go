@@ -20,7 +20,7 @@
 //	examine.go  whether what Redis holds will do
 //	wait.go     waiting for another process's lease
 //	queue.go    waiting for a slot, and which load goes next
-//	limit.go    how many slots the source has room for
+//	limit.go    how much the source has room for
 //	gather.go   which keys share a call to LoadMany
 //	job.go      one use of a slot, and the renewal of its leases
 //	loader.go   calling the application's loader, with a clean context

@@ -73,6 +73,7 @@ func (t *Table[K, V]) gatherLocked(first *flight[K, V]) []*flight[K, V] {
 	}
 	// One changed key would send the whole call to the primary, if the loader asks.
 	apart := t.SourceLag > 0 && (t.traits.AsksChanges.Load() || t.loadTime.Load() == 0)
+	reads, mostReads := 1.0, t.queue.limit.perLoad(t.MaxLoads)
 	newestFirst := first != first.list.front
 	for r := range t.queue.lists {
 		f := t.queue.lists[r].front
@@ -80,9 +81,13 @@ func (t *Table[K, V]) gatherLocked(first *flight[K, V]) []*flight[K, V] {
 			f = t.queue.lists[r].back
 		}
 		for scanned := 0; f != nil && len(flights) < limit && scanned/2 < limit; scanned++ {
-			related := f.call == first.call || gathers && t.gathersLocked(f)
+			another := f.call != first.call && f.call != flights[len(flights)-1].call
+			related := f.call == first.call || gathers && t.gathersLocked(f) && (!another || reads+1 <= mostReads)
 			if f != first && related && (!apart || f.changed == first.changed) {
 				flights = append(flights, f)
+				if another {
+					reads++
+				}
 			}
 			if newestFirst {
 				f = f.prev

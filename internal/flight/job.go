@@ -17,7 +17,7 @@ type job[K comparable, V any] struct {
 	flights         []*flight[K, V]
 	origin[K, V]    // of the first
 	began, deadline time.Duration
-	among           int       // how many slots were busy then, with its own
+	reads, among    int       // the reads that it loads for, and those of all jobs when it began
 	mark            *bus.Mark // taken before the loader read anything
 
 	// Guarded by the table's mu.
@@ -27,13 +27,16 @@ type job[K comparable, V any] struct {
 }
 
 func (t *Table[K, V]) startJobLocked(flights []*flight[K, V], now time.Duration) {
-	j := &job[K, V]{flights: flights, origin: flights[0].origin, began: now, among: t.queue.busy, mark: t.group.Changes.Mark()}
+	j := &job[K, V]{flights: flights, origin: flights[0].origin, began: now, mark: t.group.Changes.Mark()}
 	j.Cache, j.Parent, j.Keys = &t.traits, j.parent, make([]string, len(flights))
 	j.Block = func(change int) { t.block(j, change) }
 	for i, f := range flights {
 		f.job, f.asOf = j, now
 		f.result.By.Store(&j.Load)
 		j.Keys[i], j.deadline = f.Name, max(j.deadline, f.deadline)
+		if i == 0 || f.call != flights[i-1].call {
+			j.reads++
+		}
 		if f.call != j.call {
 			j.Parent = nil
 		}
@@ -41,7 +44,8 @@ func (t *Table[K, V]) startJobLocked(flights []*flight[K, V], now time.Duration)
 			j.renewal = time.AfterFunc(renewInterval, func() { t.renew(j) })
 		}
 	}
-	t.jobs[j] = true
+	t.queue.limit.loading += j.reads
+	t.jobs[j], j.among = true, t.queue.limit.loading
 	t.paceGatheringLocked(flights, now)
 	if j.inline != nil {
 		j.inline.turn <- j
@@ -92,7 +96,7 @@ func (t *Table[K, V]) endJob(j *job[K, V]) {
 	delete(t.jobs, j)
 	t.queue.busy--
 	t.queue.lastEnd = t.Trust.Now()
-	t.adaptLocked(j, t.queue.lastEnd-j.began)
+	t.adaptLocked(j, t.queue.lastEnd)
 }
 
 // attempt makes one call to the loader. Unless it fails, the flights go on with their values.

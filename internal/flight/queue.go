@@ -41,11 +41,16 @@ type queue[K comparable, V any] struct {
 	lists  [rankCount]list[K, V]
 	weight int // of the flights in lists; a lone read weighs keysPerRead
 
+	slots int
 	limit limit
-	// busy counts the jobs, and the slots that are reserved. It is above the limit only just
-	// after that has fallen, and by nested flights that run in the place of blocked jobs.
+	// busy counts the jobs, and the slots that are reserved. It is above slots only by
+	// nested flights that run in the place of blocked jobs.
 	busy    int
 	blocked int // jobs that wait for a read of their own
+
+	// A caller may leave long before its deadline, as when an HTTP client hangs up. patience is
+	// about how long such callers have waited, and it holds until some time after the last.
+	patience, patienceUntil time.Duration
 
 	starts             uint
 	lastStart, lastEnd time.Duration
@@ -55,7 +60,9 @@ type queue[K comparable, V any] struct {
 
 func (f *flight[K, V]) weight() int { return max(keysPerRead/f.keys, 1) }
 
-func (q *queue[K, V]) hasRoom(busy int) bool { return float64(busy+1) <= q.limit.slots }
+func (q *queue[K, V]) hasRoom(busy int) bool {
+	return busy < q.slots && (busy < fewLoads || float64(q.limit.loading) < q.limit.reads)
+}
 
 // enqueueLocked parks a flight that needs a slot, or sheds it.
 func (t *Table[K, V]) enqueueLocked(f *flight[K, V]) {
@@ -118,6 +125,19 @@ func (q *queue[K, V]) cancelReservation(f *flight[K, V]) {
 	}
 }
 
+func (q *queue[K, V]) noteHangUp(waited, now time.Duration) {
+	q.patience = smooth(q.patience, waited)
+	q.patienceUntil = now + 2*q.patience
+}
+
+// wantedBy returns when f's callers are likely to have left.
+func (q *queue[K, V]) wantedBy(f *flight[K, V], now time.Duration) time.Duration {
+	if now < q.patienceUntil && f.replaces == nil {
+		return min(f.wantedBy, f.started+q.patience)
+	}
+	return f.wantedBy
+}
+
 // next returns the flight that should have a slot now, if any. Each list is first in, first
 // out, until its oldest flight has used up half of the time that its callers can spare.
 // Serving such flights would only make every later one as late, so the newest go first.
@@ -136,7 +156,7 @@ func (q *queue[K, V]) next(now, loadTime time.Duration) *flight[K, V] {
 	for _, r := range order {
 		switch oldest := q.lists[r].front; {
 		case oldest == nil:
-		case r != bulk && oldest.admission == firstTime && now-oldest.queuedAt > (oldest.wantedBy-loadTime-oldest.queuedAt)/2:
+		case r != bulk && oldest.admission == firstTime && now-oldest.queuedAt > (q.wantedBy(oldest, now)-loadTime-oldest.queuedAt)/2:
 			return q.lists[r].back
 		default:
 			return oldest

@@ -2,6 +2,7 @@ package flight
 
 import (
 	"context"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -74,7 +75,7 @@ func New[K comparable, V any](g *Group, cfg Config[K, V]) (*Table[K, V], error) 
 		flights:  map[string]*flight[K, V]{},
 		jobs:     map[*job[K, V]]bool{},
 	}
-	t.queue.limit.slots = float64(cfg.MaxLoads)
+	t.queue.slots, t.queue.limit.reads = cfg.MaxLoads, math.Inf(1)
 	t.usualBytes.Store(pipe.UnknownSize)
 	return t, g.add(cfg.Cache, t)
 }
