@@ -1,6 +1,8 @@
 package flight
 
 import (
+	"context"
+	"errors"
 	"time"
 
 	"github.com/tiercache/tiercache/internal/bus"
@@ -130,7 +132,8 @@ func (r *read[K, V]) leave(q *Request[K, V]) {
 	if q.role != refreshes {
 		f.waiters--
 	}
-	if now := r.Trust.Now(); now < r.leaves {
+	if errors.Is(r.ctx.Err(), context.Canceled) {
+		now := r.Trust.Now()
 		r.queue.noteHangUp(now-r.arrived, now)
 	}
 	if mine {

@@ -14,7 +14,7 @@ type read[K comparable, V any] struct {
 	Call[V]
 	ctx     context.Context
 	arrived time.Duration
-	leaves  time.Duration // at its context's deadline
+	leaves  time.Duration // not before its context's deadline
 	bulk    bool
 	inline  *inline[K, V]
 	outer   *scope.Load   // the loader that makes the read, if any
@@ -25,11 +25,13 @@ type read[K comparable, V any] struct {
 func (t *Table[K, V]) Read(ctx context.Context, call Call[V], requests []Request[K, V]) {
 	const bulkKeys = 100
 	s := scope.Of(ctx)
-	r := read[K, V]{Table: t, Call: call, ctx: ctx, arrived: t.Trust.Now(), leaves: entry.Never, outer: s.Load}
 	deadline, hasDeadline := ctx.Deadline()
+	left := entry.Never
 	if hasDeadline {
-		r.leaves = r.arrived + min(time.Until(deadline), entry.Never-r.arrived)
+		left = time.Until(deadline) // before the arrival is noted, or the read could leave early
 	}
+	r := read[K, V]{Table: t, Call: call, ctx: ctx, arrived: t.Trust.Now(), outer: s.Load}
+	r.leaves = r.arrived + min(left, entry.Never-r.arrived)
 	r.bulk = !hasDeadline && len(requests) >= bulkKeys
 	if call.Load != nil {
 		r.inline = &inline[K, V]{ctx: ctx, load: call.Load, turn: make(chan *job[K, V], 1)}
